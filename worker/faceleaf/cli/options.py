@@ -1,0 +1,24 @@
+"""Options that every command shares."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from faceleaf.settings import Settings
+
+
+def with_settings(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the connection flags to a command, which receives them as its `settings` argument."""
+
+    @click.option("--kafka", metavar="HOST:PORT", help="Kafka bootstrap servers [FACELEAF_KAFKA].")
+    @click.option("--redis", metavar="URL", help="Redis URL [FACELEAF_REDIS].")
+    @click.option("--gallery", metavar="NAME", help="Gallery name; default: faces [FACELEAF_GALLERY].")
+    @click.option("--config", type=click.Path(path_type=Path), help="TOML file of settings [FACELEAF_CONFIG].")
+    @wraps(function)
+    def run(kafka: str | None, redis: str | None, gallery: str | None, config: Path | None, **others: Any) -> None:
+        function(settings=Settings.load(config, kafka=kafka, redis=redis, gallery=gallery), **others)
+
+    return run

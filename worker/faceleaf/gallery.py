@@ -1,0 +1,85 @@
+"""A gallery's own settings, and the names of its topics."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from faceleaf import limits
+from faceleaf.errors import BadField
+from faceleaf.settings import explain
+
+FIXED_AT_CREATION = ("dim", "metric", "model", "shards")
+
+
+class GallerySettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    dim: int = Field(ge=1, le=limits.MAX_DIM, description="Numbers in a vector")
+    metric: Literal["cosine", "l2", "l1"] = Field(description="How distance is measured")
+    model: str | None = Field(None, min_length=1, description="Embedding model that every vector must name")
+    shards: int = Field(1, ge=1, le=limits.MAX_SHARDS, description="Key groups, to spread over a Redis Cluster")
+
+    max_distance: float | None = Field(None, ge=0, description="Threshold: the farthest that counts as a match")
+    calibrated_faces: int | None = Field(None, ge=1, description="Gallery size when the threshold was calibrated")
+    recall: float = Field(0.99, gt=0, le=1, description="Recall target")
+    tree: Literal["lk", "svm"] = Field("lk", description="Kind of tree that the next rebuild grows")
+    rebuild_fraction: float = Field(0.2, gt=0, description="Share of changed faces that starts a rebuild")
+    max_staleness: float = Field(30, ge=1, description="Seconds that an answer may be behind Kafka")
+    min_quality: float | None = Field(None, description="Faces of lower `quality` are refused")
+    unnamed_lifetime: float | None = Field(None, gt=0, description="Seconds that a face without a person is kept")
+    alert_cooldown: float = Field(60, ge=0, description="Seconds between alerts for one person at one camera")
+
+    @model_validator(mode="after")
+    def _threshold_fits_metric(self) -> Self:
+        if self.metric == "cosine" and (self.max_distance or 0) > 2:
+            raise ValueError("max_distance is 1 - similarity under cosine, so it is at most 2")
+        return self
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise BadField(f"bad gallery setting: {explain(error)}") from None
+
+    def changed(self, **changes: Any) -> Self:
+        if fixed := [name for name in FIXED_AT_CREATION if name in changes and changes[name] != getattr(self, name)]:
+            raise BadField(f"{', '.join(fixed)} cannot change after creation; make a second gallery")
+        return self.of(**self.model_dump() | changes)
+
+
+@dataclass(frozen=True)
+class Topics:
+    """Topic and consumer-group names. A gallery's name has no dot, so no two galleries share one."""
+
+    gallery: str
+
+    @property
+    def events(self) -> str:
+        return f"{self.gallery}.events"
+
+    @property
+    def search(self) -> str:
+        return f"{self.gallery}.search"
+
+    @property
+    def replies(self) -> str:
+        return f"{self.gallery}.replies"
+
+    @property
+    def rejected(self) -> str:
+        return f"{self.gallery}.rejected"
+
+    @property
+    def sightings(self) -> str:
+        return f"{self.gallery}.sightings"
+
+    @property
+    def alerts(self) -> str:
+        return f"{self.gallery}.alerts"
+
+    @staticmethod
+    def group(topic: str) -> str:
+        """The consumer group in which workers share `topic`."""
+        return f"{topic}.workers"
