@@ -1,0 +1,49 @@
+"""Kafka and Redis as a pair."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import SecretStr
+
+from faceleaf.errors import SetupError
+from faceleaf.local.kafka_server import KafkaServer
+from faceleaf.local.redis_server import RedisServer
+from faceleaf.local.server import start_together
+from faceleaf.settings import Settings
+
+
+class LocalServers:
+    """Both servers, with their data in the `kafka` and `redis` folders of `directory`."""
+
+    def __init__(self, directory: str | Path, kafka_port: int | None = None, redis_port: int | None = None) -> None:
+        if kafka_port and kafka_port == redis_port:
+            raise SetupError(f"Kafka and Redis cannot share port {kafka_port}")
+        self.kafka = KafkaServer(Path(directory, "kafka"), kafka_port)
+        self.redis = RedisServer(Path(directory, "redis"), redis_port)
+
+    def settings(self, gallery: str = "faces") -> Settings:
+        """Settings for these servers, whatever the `FACELEAF_*` variables say about others."""
+        defaults = {name: field.get_default(call_default_factory=True) for name, field in Settings.model_fields.items()}
+        ours = {"kafka": self.kafka.bootstrap, "redis": SecretStr(self.redis.url), "gallery": gallery}
+        return Settings(**defaults | ours)
+
+    def start(self) -> Self:
+        start_together([self.redis, self.kafka])
+        return self
+
+    def stop(self) -> None:
+        try:
+            self.redis.stop()
+        finally:
+            self.kafka.stop()
+
+    def check(self) -> None:
+        """Raise if either server has ended."""
+        self.kafka.check()
+        self.redis.check()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
