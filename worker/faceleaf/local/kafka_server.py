@@ -20,11 +20,16 @@ _JVM_OPTIONS = (
     "-Xms128m",
     "-Xmx1g",
     "-XX:+UseSerialGC",
+    # The optimising compiler costs seconds of CPU at each start, and Kafka's bulk work is I/O.
     "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",
     "-Djava.net.preferIPv4Stack=true",
-    "-Dlog4j2.configurationFile=log4j2.properties",
+    # log4j's built-in logger starts half a second sooner than its full one.
+    "-Dlog4j2.loggerContextFactory=org.apache.logging.log4j.simple.SimpleLoggerContextFactory",
+    "-Dlog4j2.simplelogLevel=WARN",
+    "-Dlog4j2.simplelogShowdatetime=true",
+    "-Dorg.apache.logging.log4j.simplelog.kafka.server.KafkaRaftServer.level=INFO",
 )
 
 _PROPERTIES = {
@@ -42,23 +47,16 @@ _PROPERTIES = {
     "share.coordinator.state.topic.min.isr": 1,
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
+    # After a kill, the node waits this long for its old session to end.
+    "broker.session.timeout.ms": 4000,
+    "broker.heartbeat.interval.ms": 500,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
-    # Kafka's defaults keep expired records for minutes more.
+    # Kafka's defaults keep expired records for up to a week more.
+    "log.roll.ms": 3_600_000,
     "log.initial.task.delay.ms": 1000,
     "log.retention.check.interval.ms": 1000,
     "log.segment.delete.delay.ms": 1000,
 }
-
-_LOGGING = """\
-appender.out.type = Console
-appender.out.name = out
-appender.out.layout.type = PatternLayout
-appender.out.layout.pattern = [%d] %p %m (%c)%n
-rootLogger.level = WARN
-rootLogger.appenderRef.out.ref = out
-logger.ready.name = kafka.server.KafkaRaftServer
-logger.ready.level = INFO
-"""
 
 
 class KafkaServer(Server):
@@ -66,7 +64,7 @@ class KafkaServer(Server):
 
     name = "Kafka"
     _ready_line = "Kafka Server started"
-    _failure_line = r"[\w.]+(Exception|Error): .*"
+    _failure_line = r"[\w.]+(?:Exception|Error): .*"
 
     def __init__(
         self, directory: str | Path, port: int | None = None, *, properties: Mapping[str, object] | None = None
@@ -80,15 +78,13 @@ class KafkaServer(Server):
 
     def _prepare(self) -> list[str | Path]:
         jvm: list[str | Path] = [java(), *_JVM_OPTIONS, "-cp", maven_jars(*_JARS) / "*"]
-        self._write("log4j2.properties", _LOGGING)
         self._write("server.properties", "".join(f"{key}={_text(value)}\n" for key, value in self._merged().items()))
         if not (self.directory / "data" / "meta.properties").exists():
             cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
             tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "--config=server.properties"]
-            if self._spawn([*jvm, *tool, "--ignore-formatted"]).wait():
-                self.check()
-            assert self._child
-            self._child.kill()
+            with self._spawn([*jvm, *tool, "--ignore-formatted"]) as formatter:
+                if formatter.wait():
+                    self.check()
         return [*jvm, "kafka.Kafka", "server.properties"]
 
     def _merged(self) -> dict[str, object]:

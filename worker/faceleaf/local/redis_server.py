@@ -8,6 +8,8 @@ from faceleaf.local.ports import HOST, free_port
 from faceleaf.local.server import Server
 
 _DATA_OPTIONS = {"appendonly": "yes", "appendfsync": "everysec", "save": "", "maxmemory-policy": "noeviction"}
+# Readiness is read from the log, so no option may silence it.
+_LOG_OPTIONS = {"loglevel": "notice", "logfile": ""}
 
 
 class RedisServer(Server):
@@ -42,7 +44,7 @@ class RedisServer(Server):
         options = {"bind": HOST, "port": self.port, **({} if self._sentinel else _DATA_OPTIONS), **self.options}
         lines = (
             f"{directive} {_text(value)}\n"
-            for directive, values in options.items()
+            for directive, values in (options | _LOG_OPTIONS).items()
             for value in (values if isinstance(values, list) else [values])
         )
         self._write("redis.conf", "".join(lines))

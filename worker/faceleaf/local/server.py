@@ -61,8 +61,8 @@ class Server(ABC):
         """Raise if the server has ended."""
         if self._child and (status := self._child.poll()) is not None:
             how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            failure = re.search(self._failure_line, self._output(), re.MULTILINE) if status > 0 else None
-            cause = f": {' '.join(failure[0].split())}" if failure else ""
+            failures = re.findall(self._failure_line, self._output(), re.MULTILINE) if status > 0 else []
+            cause = f": {' '.join(failures[-1].split())}" if failures else ""
             raise Unavailable(f"{self.name} {how}{cause} (see {self.log})")
 
     def __enter__(self) -> Self:

@@ -1,7 +1,7 @@
 """Kafka and Redis as a pair."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import SecretStr
 
@@ -24,8 +24,9 @@ class LocalServers:
     def settings(self, gallery: str = "faces") -> Settings:
         """Settings for these servers, whatever the `FACELEAF_*` variables say about others."""
         defaults = {name: field.get_default(call_default_factory=True) for name, field in Settings.model_fields.items()}
-        ours = {"kafka": self.kafka.bootstrap, "redis": SecretStr(self.redis.url), "gallery": gallery}
-        return Settings(**defaults | ours)
+        ours: dict[str, Any] = {"kafka": self.kafka.bootstrap, "redis": SecretStr(self.redis.url), "gallery": gallery}
+        # A mapping given as an argument is merged with the environment's, so it is set once more.
+        return Settings(**defaults | ours).model_copy(update=defaults | ours)
 
     def start(self) -> Self:
         start_together([self.redis, self.kafka])
