@@ -34,7 +34,10 @@ use_venv() {
             echo "This Python cannot install pip. On Debian and Ubuntu, install the package python3-venv." >&2
             return 1
         fi
-        (cd "$root" && "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable ".${1:+[$1]}" >&2)
+        (
+            cd "$root"
+            "$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check -e ".${1:+[$1]}" >&2
+        )
         cp "$root/pyproject.toml" "$installed"
         # An install with extras serves the demo too.
         cp "$root/pyproject.toml" "$venv/installed.toml"

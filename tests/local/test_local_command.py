@@ -36,7 +36,9 @@ def running(folder):
         eventually(lambda: not any(map(alive, family)))
 
 
-def test_it_is_private_refuses_a_second_run_and_keeps_data_over_a_restart(folder):
+def test_it_is_private_refuses_a_second_run_and_keeps_data_over_a_restart(folder, monkeypatch):
+    monkeypatch.setenv("LC_ALL", "xx_XX.missing")
+    monkeypatch.setenv("PYTHONUTF8", "1")
     with running(folder) as (local, family, redis_port):
         sockets = [each for member in family for each in member.net_connections() if each.status == "LISTEN"]
         assert [each.laddr.ip for each in sockets] == ["127.0.0.1"] * 3

@@ -21,6 +21,8 @@ from faceleaf.local.child import Child
 
 Report = Callable[[str], None]
 
+JAVA_LOCALE = "C.UTF-8"  # in the plain C locale, Java cannot open a path that is not ASCII
+
 _JDK = "openjdk=21"
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 
@@ -65,6 +67,7 @@ def maven_jars(*coordinates: str) -> Path:
         (folder / "pom.xml").write_text(_pom(coordinates), encoding="utf-8")
         environment = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"}
         environment["PATH"] = os.pathsep.join([str(java().parent), *os.get_exec_path()])
+        environment["LC_ALL"] = JAVA_LOCALE
         options = ["--batch-mode", "--strict-checksums", "--update-snapshots", "-DincludeScope=runtime"]
         errors = []
         with Child(

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-from faceleaf.local.fetch import java, maven_jars
+from faceleaf.local.fetch import JAVA_LOCALE, java, maven_jars
 from faceleaf.local.ports import HOST, free_port
 from faceleaf.local.server import Server
 
@@ -65,6 +65,7 @@ class KafkaServer(Server):
     name = "Kafka"
     _ready_line = "Kafka Server started"
     _failure_line = r"[\w.]+(?:Exception|Error): .*"
+    _locale = JAVA_LOCALE
 
     def __init__(
         self, directory: str | Path, port: int | None = None, *, properties: Mapping[str, object] | None = None

@@ -18,6 +18,7 @@ class RedisServer(Server):
     name = "Redis"
     _ready_line = "Ready to accept connections|Sentinel ID is"
     _failure_line = r"^>>> .*\n.*|(?<= # )(?!WARNING).*"
+    _locale = "C"  # Redis refuses to start in a locale that is not installed
 
     def __init__(
         self,

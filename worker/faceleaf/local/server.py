@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -23,6 +22,7 @@ class Server(ABC):
     # Readiness is read from the log, since TLS or a password may keep us from asking the server.
     _ready_line: ClassVar[str]
     _failure_line: ClassVar[str]
+    _locale: ClassVar[str]
 
     def __init__(self, directory: str | Path, port: int | None = None) -> None:
         self.directory = Path(directory).absolute()
@@ -94,7 +94,8 @@ class Server(ABC):
     def _spawn(self, command: Sequence[str | Path]) -> Child:
         with open(self.log, "ab", opener=_private) as log:
             self._log_start = log.tell()
-            self._child = Child(command, cwd=self.directory, stdout=log, stderr=subprocess.STDOUT, umask=0o077)
+            environment = os.environ | {"LC_ALL": self._locale}
+            self._child = Child(command, cwd=self.directory, env=environment, stdout=log, stderr=log, umask=0o077)
         return self._child
 
     def _wait_until_ready(self) -> None:
