@@ -36,7 +36,9 @@ use_venv() {
         fi
         (
             cd "$root"
-            "$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check -e ".${1:+[$1]}" >&2
+            # Modules are compiled when first imported, unless Python is told to keep no bytecode.
+            "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+                --no-compile ${PYTHONDONTWRITEBYTECODE:+--compile} --editable ".${1:+[$1]}" >&2
         )
         cp "$root/pyproject.toml" "$installed"
         # An install with extras serves the demo too.
