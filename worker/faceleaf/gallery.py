@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, model_validator
 
 from faceleaf import limits
 from faceleaf.errors import BadField
@@ -26,6 +26,7 @@ class GallerySettings(BaseModel):
     tree: Literal["lk", "svm"] = Field("lk", description="Kind of tree that the next rebuild grows")
     rebuild_fraction: float = Field(0.2, gt=0, description="Share of changed faces that starts a rebuild")
     max_staleness: float = Field(30, ge=1, description="Seconds that an answer may be behind Kafka")
+    memory_budget: ByteSize | None = Field(None, ge=2**29, description="Bytes a worker may use; it keeps only codes")
     min_quality: float | None = Field(None, description="Faces of lower `quality` are refused")
     unnamed_lifetime: float | None = Field(None, gt=0, description="Seconds that a face without a person is kept")
     alert_cooldown: float = Field(60, ge=0, description="Seconds between alerts for one person at one camera")

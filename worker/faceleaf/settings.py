@@ -27,6 +27,7 @@ class Settings(BaseSettings):
     kafka_ca_file: FilePath | None = Field(None, description="Authority to trust, in place of the system's")
     kafka_cert_file: FilePath | None = Field(None, description="Client certificate")
     kafka_key_file: FilePath | None = Field(None, description="Key of the client certificate")
+    kafka_session_timeout: float = Field(6, ge=1, description="Seconds until a silent worker's partitions move")
     kafka_options: dict[str, Any] = Field({}, repr=False, description="More connection options for kafka-python")
 
     @classmethod

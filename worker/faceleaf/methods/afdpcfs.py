@@ -154,7 +154,7 @@ def _separation(features: Floats, density: Floats) -> Floats:
     order = np.argsort(-density, kind="stable")
     squared = np.empty(len(features))
     for rows, block in _squared_distances(features[order]):
-        denser = np.tri(*block.shape, k=rows.start - 1, dtype=bool)
+        denser = np.tri(len(block), len(features), k=rows.start - 1, dtype=bool)
         squared[order[rows]] = block.min(axis=1, where=denser, initial=np.inf)
         if rows.start == 0:
             squared[order[0]] = block[0].max()

@@ -1,0 +1,91 @@
+"""The topics that a gallery needs: making them, and checking those that someone else made."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kafka.admin import ConfigResource, ConfigResourceType
+from kafka.errors import TopicAlreadyExistsError
+
+from faceleaf.broker.cluster import Cluster
+from faceleaf.broker.connect import kafka_errors
+from faceleaf.gallery import Topics
+
+DEFAULT_PARTITIONS = 6
+_MINUTE_MS = 60_000
+_HOUR_MS = 60 * _MINUTE_MS
+_DAY_MS = 24 * _HOUR_MS
+SIGHTINGS_RETENTION_MS = _HOUR_MS
+
+
+class TopicPlan(NamedTuple):
+    name: str
+    partitions: int
+    retention_ms: int
+
+    @property
+    def configs(self) -> dict[str, str]:
+        return {
+            "message.timestamp.type": "LogAppendTime",
+            "cleanup.policy": "delete",
+            "retention.ms": str(self.retention_ms),
+            # Kafka deletes whole segments, so an open one must not outlive the retention by much.
+            "segment.ms": str(self.retention_ms // 4),
+        }
+
+
+def plans(gallery: str, partitions: int = DEFAULT_PARTITIONS) -> list[TopicPlan]:
+    topics = Topics(gallery)
+    return [
+        TopicPlan(topics.events, partitions, 7 * _DAY_MS),
+        TopicPlan(topics.search, partitions, 10 * _MINUTE_MS),
+        TopicPlan(topics.replies, partitions, 10 * _MINUTE_MS),
+        TopicPlan(topics.rejected, 1, 7 * _DAY_MS),
+        TopicPlan(topics.sightings, partitions, SIGHTINGS_RETENTION_MS),
+        TopicPlan(topics.alerts, 1, 7 * _DAY_MS),
+    ]
+
+
+def create_missing(cluster: Cluster, wanted: list[TopicPlan]) -> None:
+    """Existing topics are adopted as they are, which needs no right to create any."""
+    existing = cluster.existing(plan.name for plan in wanted)
+    missing = {
+        plan.name: {"num_partitions": plan.partitions, "configs": plan.configs}
+        for plan in wanted
+        if plan.name not in existing
+    }
+    if not missing:
+        return
+    with kafka_errors(cluster.settings):
+        try:
+            cluster.admin.create_topics(missing, wait_for_metadata=True)
+        except TopicAlreadyExistsError:  # someone else is creating the same gallery
+            cluster.admin.wait_for_topics(missing)
+
+
+def problems(cluster: Cluster, gallery: str) -> list[str]:
+    """Settings of existing topics that would break a promise, each with the value to set."""
+    described = configs(cluster, [cluster.topic(plan.name).name for plan in plans(gallery)])
+    return [
+        f"the topic {name} {problem}"
+        for name, its_configs in described.items()
+        for problem in _problems(name, Topics(gallery), its_configs)
+    ]
+
+
+def configs(cluster: Cluster, names: list[str]) -> dict[str, dict[str, str]]:
+    with kafka_errors(cluster.settings):
+        resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
+        described = cluster.admin.describe_configs(resources, config_filter="all")["topic"]
+    return {name: {key: entry["value"] for key, entry in described[name].items()} for name in names}
+
+
+def _problems(name: str, topics: Topics, configs: dict[str, str]) -> Iterator[str]:
+    timed = name in (topics.events, topics.search, topics.sightings)
+    if timed and configs["message.timestamp.type"] != "LogAppendTime":
+        yield "trusts its senders' clocks: set message.timestamp.type=LogAppendTime"
+    if "compact" in configs["cleanup.policy"]:
+        yield "is compacted, which drops records: set cleanup.policy=delete"
+    if int(configs["retention.ms"]) < 0:
+        yield "keeps records for ever, so an erased face would never leave Kafka: set retention.ms"
+    if name == topics.events and configs["unclean.leader.election.enable"] == "true":
+        yield "may lose acknowledged events: set unclean.leader.election.enable=false"

@@ -1,0 +1,20 @@
+import click
+
+from faceleaf.broker.cluster import Cluster
+from faceleaf.cli.options import with_settings
+from faceleaf.service import lifecycle
+from faceleaf.settings import Settings
+from faceleaf.store import Store
+
+
+@click.command()
+@click.confirmation_option(prompt="Events that Kafka no longer holds stay unapplied, deletions included. Go on?")
+@with_settings
+def command(settings: Settings) -> None:
+    """Keep the faces and go on after the events topic was replaced or lost records."""
+    store = Store.open(settings)
+    with Cluster(settings) as cluster:
+        moved = lifecycle.reattach(cluster, store)
+    click.echo(
+        "reattached; start the workers again" if moved else "the topic continues the gallery; nothing was changed"
+    )

@@ -1,0 +1,27 @@
+import time
+
+import click
+
+from faceleaf.cli.options import with_settings
+from faceleaf.settings import Settings
+from faceleaf.store import Store
+
+
+@click.command()
+@with_settings
+def command(settings: Settings) -> None:
+    """Rebuild the index now, in this process. Searches and ingest go on."""
+    from faceleaf.service import builder
+
+    store, waiting = Store.open(settings), False
+    while True:
+        with builder.lease(store.generations) as token:
+            if token:
+                generation = builder.build(store, token)
+                break
+        if not waiting:
+            click.echo("waiting for a rebuild that is under way", err=True)
+        waiting = True
+        time.sleep(0.2)
+    built = store.head().built
+    click.echo(f"generation {generation}: {built.faces:,} faces in {built.leaves:,} leaves, in {built.seconds:.1f} s")

@@ -1,0 +1,35 @@
+import signal
+from typing import Literal
+
+import click
+
+from faceleaf.cli.options import with_settings
+from faceleaf.settings import Settings
+
+
+@click.command(context_settings={"auto_envvar_prefix": "FACELEAF", "show_default": True})
+@click.option("--role", type=click.Choice(["all", "ingest", "search"]), default="all")
+@click.option("--metrics-port", type=click.IntRange(0, 65535), default=9464, help="0 picks a free one.")
+@click.option("--metrics-host", default="127.0.0.1", help="Address for /metrics, /healthz and /readyz.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
+@click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+@with_settings
+def command(
+    settings: Settings,
+    role: Literal["all", "ingest", "search"],
+    metrics_port: int,
+    metrics_host: str,
+    log_format: str,
+    log_level: str,
+) -> None:
+    """Run a worker until SIGINT or SIGTERM."""
+    from faceleaf.service import http, logs
+    from faceleaf.service.worker import Worker
+
+    logs.configure(log_format == "json", log_level)
+    worker = Worker(settings, role)
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, lambda *_: worker.stop.set())
+    with http.serving(metrics_host, metrics_port, settings.gallery, worker.why_not_ready) as port:
+        logs.log.info("listening", url=f"http://{metrics_host}:{port}/metrics")
+        worker.run()

@@ -1,0 +1,216 @@
+"""The blocking client."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from datetime import datetime
+from pathlib import Path
+from threading import Lock
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+import msgspec
+from numpy.typing import ArrayLike
+
+from faceleaf import limits
+from faceleaf.client.asker import Asker
+from faceleaf.client.link import Link
+from faceleaf.client.plain import plain
+from faceleaf.client.tail import Tail
+from faceleaf.client.writer import Writer
+from faceleaf.errors import BadField, FaceleafError
+from faceleaf.gallery import Topics
+from faceleaf.messages import codec
+from faceleaf.messages.alerts import Alert
+from faceleaf.messages.events import Rejection, Upsert
+from faceleaf.messages.replies import Description, Face, FacesPage, PeoplePage, Person, Reply
+from faceleaf.messages.requests import DEFAULT_K, DEFAULT_TIMEOUT_MS, read_request
+from faceleaf.settings import Settings
+
+Name = str | int
+
+_MATCHES_AN_ARRAY = 640
+_ARRAYS_IN_FLIGHT = 4
+_CLOCK_SKEW_MS = 60_000  # between the brokers that stamp an event and its rejection
+
+
+class FaceFields(TypedDict, total=False):
+    person: Name | None
+    camera: Name | None
+    seen_at: float | datetime | None
+    tags: Mapping[str, str] | None
+    quality: float | None
+    expires_at: float | datetime | None
+    model: str | None
+    ref: str | None
+
+
+class SearchOptions(TypedDict, total=False):
+    id: Name | None
+    k: int | None
+    max_distance: float | None
+    by: Literal["face", "person"] | None
+    filter: Mapping[str, Any] | None
+    recall: float | None
+    leaves: int | None
+    exact: bool | None
+    after: Sequence[tuple[int, int]] | None
+    model: str | None
+    timeout: float | None
+
+
+class Client:
+    """Writes return at once and are sent in the background. Every request sees this client's earlier writes.
+
+    Safe to share between threads, but not across a fork. `model` is named on every vector that does not name its own.
+    """
+
+    def __init__(
+        self,
+        kafka: str | None = None,
+        gallery: str | None = None,
+        *,
+        model: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT_MS / 1000,
+        config: str | Path | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        self.settings = settings or Settings.load(Path(config) if config else None, kafka=kafka, gallery=gallery)
+        self._model = model
+        self._timeout = timeout
+        self._topics = Topics(self.settings.gallery)
+        self._link = Link(self.settings)
+        self._events = Writer(self._link, self._topics.events, model)
+        self._sightings = Writer(self._link, self._topics.sightings, model)
+        # Opened on first use, so that a camera needs no right to read.
+        self._opening = Lock()
+        self._asker: Asker | None = None
+        self._rejected: Tail | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Waits for Kafka to acknowledge every write, and raises if it did not."""
+        try:
+            self.flush()
+        finally:
+            for part in (self._asker, self._rejected, self._link):
+                if part:
+                    part.close()
+
+    def upsert(self, id: Name, vector: ArrayLike, **fields: Unpack[FaceFields]) -> None:
+        self._events.write([_face(id, vector, fields)])
+
+    def delete(self, id: Name) -> None:
+        self._events.write([{"op": "delete", "id": id}])
+
+    def label(self, id: Name, person: Name | None) -> None:
+        self._events.write([{"op": "label", "id": id, "person": person}])
+
+    def erase(self, person: Name) -> None:
+        """Waits for Kafka's acknowledgement, so that it takes its place among this client's other writes."""
+        self._events.write([{"op": "erase", "person": person}])
+
+    def publish(self, events: Iterable[Mapping[str, Any]]) -> None:
+        """Send many events, as dicts of the protocol's fields. Several times as fast as one call each."""
+        self._events.write(events)
+
+    def sight(self, id: Name, vector: ArrayLike, **fields: Unpack[FaceFields]) -> None:
+        """Have a face checked against the watchlists, without storing it."""
+        self._sightings.write([_face(id, vector, fields)])
+
+    def flush(self) -> list[tuple[int, int]]:
+        """Wait until Kafka holds every write so far. The result is an `after` for other clients."""
+        self._sightings.flush()
+        return self._events.flush()
+
+    def sync(self, timeout: float = limits.LONGEST_WAIT_MS / 1000) -> list[Rejection]:
+        """Wait until every write so far has taken effect. Returns those refused since the last call."""
+        self.describe(timeout)
+        if self._events.first_append_ms is None:
+            return []
+        with self._opening:
+            since_ms = self._events.first_append_ms - _CLOCK_SKEW_MS
+            self._rejected = self._rejected or Tail(self.settings, self._topics.rejected, since_ms)
+            mine = (codec.CORRELATION_ID, self._link.token)
+            values = dict.fromkeys(record.value for record in self._rejected.until_end() if mine in record.headers)
+        return [msgspec.msgpack.decode(value, type=Rejection) for value in values]
+
+    def search(self, vector: ArrayLike | None = None, **options: Unpack[SearchOptions]) -> Reply:
+        return self.submit(vector, **options).result()
+
+    def submit(self, vector: ArrayLike | None = None, **options: Unpack[SearchOptions]) -> Future[Reply]:
+        """`search` without the wait for its reply, so that many can be in flight."""
+        return self._ask({"vector": vector, **options}, Reply)
+
+    def search_many(self, vectors: Iterable[ArrayLike], **options: Unpack[SearchOptions]) -> list[Reply]:
+        """One reply for each vector, in order. Raises the first error."""
+        queries = list(vectors)
+        if not queries:
+            return []
+        request_bytes = len(codec.encode(self._request({"vector": queries[0], **options})))
+        size = max(1, min(64, _MATCHES_AN_ARRAY // (options.get("k") or DEFAULT_K), 500_000 // request_bytes))
+        futures: list[Future[list[Any]]] = []
+        for first in range(0, len(queries), size):
+            if len(futures) >= _ARRAYS_IN_FLIGHT:  # or the last ones' timeouts would run out in the queue
+                futures[-_ARRAYS_IN_FLIGHT].result()
+            array = [self._request({"vector": query, **options}) for query in queries[first : first + size]]
+            futures.append(self._open_asker().ask(array, Reply, array[0]["timeout_ms"] / 1000))
+        replies = [reply for future in futures for reply in future.result()]
+        if error := next((reply for reply in replies if isinstance(reply, FaceleafError)), None):
+            raise error
+        return replies
+
+    def describe(self, timeout: float | None = None) -> Description:
+        description: Description = self._ask({"op": "describe", "timeout": timeout}, Description).result()
+        return description
+
+    def people(self) -> list[Person]:
+        """Every named person with a count of faces, by name."""
+        people = (person for page in self._pages({"op": "people"}, PeoplePage) for person in page.people)
+        return sorted(people, key=lambda person: person.person)
+
+    def faces(self, person: Name) -> list[Face]:
+        """A person's faces, by id."""
+        faces = (face for page in self._pages({"op": "faces", "person": person}, FacesPage) for face in page.faces)
+        return sorted(faces, key=lambda face: face.id)
+
+    def alerts(self, since: float | datetime | None = None) -> Iterator[Alert]:
+        """Watchlist alerts from now on, or from `since`, without end. A repeat has the same `alert_id`."""
+        since_ms = None if since is None else int(plain({"since": since}, None)["since"])
+        records = Tail(self.settings, self._topics.alerts, since_ms).for_ever()
+        return (msgspec.convert(codec.decode(record.value).messages[0], Alert) for record in records)
+
+    def _pages(self, request: dict[str, Any], kind: type) -> Iterator[Any]:
+        cursor = None
+        while True:
+            page = self._ask(request | {"cursor": cursor}, kind).result()
+            yield page
+            if (cursor := page.cursor) is None:
+                return
+
+    def _ask(self, fields: dict[str, Any], kind: type) -> Future[Any]:
+        request = self._request(fields)
+        return self._open_asker().ask(request, kind, request["timeout_ms"] / 1000)
+
+    def _request(self, fields: dict[str, Any]) -> dict[str, Any]:
+        timeout = fields.pop("timeout", None) or self._timeout
+        after = [*(fields.pop("after", None) or ()), *self._events.flush()]
+        request = plain({"timeout_ms": timeout * 1000, "after": after or None, **fields}, self._model)
+        read_request(request)
+        return request
+
+    def _open_asker(self) -> Asker:
+        if self._asker is None:
+            with self._opening:
+                self._asker = self._asker or Asker(self._link)
+        return self._asker
+
+
+def _face(face_id: Name, vector: ArrayLike, fields: FaceFields) -> dict[str, Any]:
+    # Workers ignore unknown fields, so a misspelt one must be caught here.
+    if unknown := fields.keys() - Upsert.__struct_fields__:
+        raise BadField(f"a face has no field {min(unknown)!r}")
+    return {"id": face_id, "vector": vector, **fields}

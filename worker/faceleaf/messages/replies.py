@@ -1,0 +1,83 @@
+"""Replies. None has a place for a vector."""
+
+from msgspec import Struct
+
+from faceleaf.errors import BY_CODE, FaceleafError
+
+_LONGEST_MESSAGE = 300
+
+
+class Match(Struct, gc=False):
+    id: str
+    distance: float
+    person: str | None = None
+    camera: str | None = None
+    seen_at: int | None = None
+    tags: dict[str, str] | None = None
+    ref: str | None = None
+
+
+class Reply(Struct):
+    matches: list[Match]
+    max_distance: float | None
+    generation: int
+    took_ms: float = 0.0
+
+
+class Face(Struct, gc=False):
+    id: str
+    person: str | None = None
+    camera: str | None = None
+    seen_at: int | None = None
+    tags: dict[str, str] | None = None
+    ref: str | None = None
+    quality: float | None = None
+    expires_at: int | None = None
+
+
+class FacesPage(Struct):
+    faces: list[Face]
+    cursor: str | None  # for the next page
+
+
+class Person(Struct):
+    person: str
+    faces: int
+
+
+class PeoplePage(Struct):
+    people: list[Person]
+    cursor: str | None
+
+
+class Description(Struct):
+    faces: int
+    generation: int
+    dim: int
+    metric: str
+    model: str | None
+    max_distance: float | None
+
+
+class Fault(Struct):
+    code: str
+    message: str
+
+    def exception(self) -> FaceleafError:
+        return BY_CODE.get(self.code, FaceleafError)(self.message)
+
+
+class Failure(Struct):
+    error: Fault
+
+    @classmethod
+    def of(cls, error: FaceleafError) -> "Failure":
+        return cls(Fault(error.code, brief(error)))
+
+
+Answer = Reply | FacesPage | PeoplePage | Description | Failure
+
+
+def brief(error: Exception) -> str:
+    """A message may quote a field's name, which the sender chose: keep it short and encodable."""
+    return str(error)[:_LONGEST_MESSAGE].encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""A gallery in memory, and the answers that it gives. No I/O."""

@@ -1,0 +1,1 @@
+"""The worker, and the jobs that need both Kafka and Redis."""

@@ -1,0 +1,115 @@
+"""The write path: events from Kafka, checked, assigned to leaves, and stored in Redis with their offsets."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from itertools import accumulate
+from threading import Event
+
+from faceleaf.broker.cluster import Cluster
+from faceleaf.broker.group import GroupReader, Record, in_batches
+from faceleaf.gallery import Topics
+from faceleaf.messages.events import Checked, Erase, Label, check_records
+from faceleaf.service import continuity, metrics
+from faceleaf.service.logs import log
+from faceleaf.service.outbox import Outbox
+from faceleaf.service.watch import GalleryWatch
+from faceleaf.store import Store, writes
+from faceleaf.store.records import STAMP
+from faceleaf.store.shard import Position
+
+_BEAT_SECONDS = 1.0
+
+
+class Ingest:
+    def __init__(self, cluster: Cluster, watch: GalleryWatch, stop: Event, settle_soon: Callable[[], None]) -> None:
+        self._cluster = cluster
+        self._topic = Topics(cluster.settings.gallery).events
+        self._watch = watch
+        self._stop = stop
+        self._settle_soon = settle_soon
+        self._reader: GroupReader | None = None
+        self._positions: dict[int, Position] = {}
+
+    @property
+    def joined(self) -> bool:
+        return self._reader is not None and self._reader.joined
+
+    def run(self) -> None:
+        """Any failure leaves the group, so a worker that cannot write keeps no partition from one that can."""
+        store = self._watch.current().store
+        store.check_writable()
+        settings = self._cluster.settings
+        with (
+            Outbox(settings) as outbox,
+            GroupReader(
+                settings, self._topic, lambda own: self._resume(store, own), auto_offset_reset="none"
+            ) as reader,
+        ):
+            self._reader, next_beat = reader, 0.0
+            while not self._stop.is_set():
+                polled = reader.poll(self._stop)
+                # On a beat even an empty range is stored, so that a rollback is noticed on an idle topic.
+                beat = time.monotonic() >= next_beat
+                for partition in reader.partitions:
+                    self._advance(store, reader, outbox, partition, polled.get(partition, []), beat)
+                if beat or self._stop.is_set():
+                    reader.commit({partition: self._positions[partition].offset for partition in reader.partitions})
+                    next_beat = time.monotonic() + _BEAT_SECONDS
+
+    def _resume(self, store: Store, partitions: list[int]) -> dict[int, int]:
+        """Redis alone says where to read from."""
+        topic = self._cluster.topic(self._topic)
+        continuity.check_identity(topic, store.head().topic_id)
+        stored = store.positions()
+        self._positions |= {partition: stored.get(partition, Position()) for partition in partitions}
+        offsets = {partition: self._positions[partition].offset for partition in partitions}
+        continuity.check_offsets(self._cluster, topic, offsets)
+        return offsets
+
+    def _advance(
+        self, store: Store, reader: GroupReader, outbox: Outbox, partition: int, records: list[Record], beat: bool
+    ) -> None:
+        end = reader.position(partition)
+        if end is None or not (records or beat or end != self._positions[partition].offset):
+            return
+        batches = list(in_batches(records)) or [[]]
+        for batch in batches:
+            until = end if batch is batches[-1] else batch[-1].offset + 1
+            if not self._store_batch(store, outbox, partition, batch, until):
+                log.warning("Redis lost writes; reading them again from Kafka", partition=partition)
+                reader.seek(partition, self._resume(store, [partition])[partition])
+                return
+
+    def _store_batch(self, store: Store, outbox: Outbox, partition: int, records: list[Record], until: int) -> bool:
+        """The commit order. A crash at any step repeats the batch, and the last step is atomic for each shard."""
+        started, start = time.perf_counter(), self._positions[partition]
+        generation = self._watch.current().generation
+        checked = check_records((record.value for record in records), self._watch.settings)
+        outbox.reject(checked.refused, records)
+
+        times = list(accumulate((record.timestamp for record in records), max, initial=start.time))
+        stamped = (
+            (STAMP.pack(times[source + 1], partition, records[source].offset, place), event)
+            for source, place, event in checked.accepted
+        )
+        leaves = generation.layout.assign(checked.vectors)
+        by_shard = writes.by_shard(stamped, len(store.shards), generation.checksum, leaves)
+
+        outbox.confirm()
+        if not store.apply(partition, start.offset, Position(until, times[-1]), by_shard):
+            return False
+        self._positions[partition] = Position(until, times[-1])
+        if records:
+            self._account(checked, time.perf_counter() - started)
+        return True
+
+    def _account(self, checked: Checked, seconds: float) -> None:
+        metrics.ingest_seconds.observe(seconds)
+        counts = Counter(type(event) for _, _, event in checked.accepted)
+        for kind, count in counts.items():
+            metrics.events.labels(kind.__name__.lower()).inc(count)
+        if counts[Label] or counts[Erase]:
+            self._settle_soon()
+        if checked.refused:
+            log.debug("events refused", count=len(checked.refused), first=str(checked.refused[0].error))

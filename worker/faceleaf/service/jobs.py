@@ -1,0 +1,104 @@
+"""A record of requests, from being read to being answered."""
+
+from dataclasses import dataclass, field
+
+from faceleaf import limits
+from faceleaf.broker.group import Record
+from faceleaf.errors import BadInput, FaceleafError, TooLarge
+from faceleaf.gallery import GallerySettings
+from faceleaf.messages import codec, fields, vectors
+from faceleaf.messages.replies import Answer, Failure
+from faceleaf.messages.requests import DEFAULT_TIMEOUT_MS, Listing, Request, Search, read_request
+
+QUICK_BATCH = 256  # plain searches that may be answered at a stretch
+_SMALL_GALLERY = 20_000  # faces; any one request on it is quick
+_LARGE_K = 100
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    record: Record
+    read_at: float  # monotonic, like the other times
+    is_array: bool = False
+    answers: list[Answer | None] = field(default_factory=list)
+    open: dict[int, Request] = field(default_factory=dict)  # by place: those without an answer yet
+    answer_by: float = 0.0  # the last moment at which a reply reaches the least patient caller
+    abandoned_at: float = 0.0  # nobody waits any more
+
+    def settle(self, place: int, answer: Answer) -> None:
+        self.answers[place] = answer
+        self.open.pop(place, None)
+
+    def fail(self, error: FaceleafError) -> None:
+        for place in list(self.open):
+            self.settle(place, Failure.of(error))
+
+    def is_slow(self, faces: int) -> bool:
+        return sum(weight(request, faces) for request in self.open.values()) > QUICK_BATCH
+
+
+def weight(request: Request, faces: int) -> int:
+    """A rough cost, in plain searches."""
+    if not isinstance(request, Search):
+        return QUICK_BATCH + 1 if isinstance(request, Listing) else 1
+    if faces > _SMALL_GALLERY and (request.wanted > _LARGE_K or _scans(request) or _has_long_filter(request)):
+        return QUICK_BATCH + 1
+    return 1 + request.wanted // 32 + (4 if request.filter or request.by == "person" or _scans(request) else 0)
+
+
+def read_job(record: Record, gallery: GallerySettings, faces: int, now: float, age: float) -> Job:
+    """Refuses what can be refused at once. `age` is the time that the record spent in Kafka."""
+    job = Job(record, now)
+    try:
+        messages, job.is_array = codec.decode(record.value)
+    except BadInput as error:
+        messages, job.answers = [], [Failure.of(error)]
+    for place, message in enumerate(messages):
+        job.answers.append(None)
+        try:
+            request = job.open[place] = read_request(message)
+            if isinstance(request, Search) and request.id is None:
+                fields.check_model(request.model, gallery)
+                request.vector = vectors.read(request.vector, gallery.dim)
+        except BadInput as error:
+            job.settle(place, Failure.of(error))
+
+    timeouts = [request.timeout for request in job.open.values()] or [DEFAULT_TIMEOUT_MS / 1000]
+    job.abandoned_at = now - age + max(timeouts)
+    job.answer_by = now - age + min(timeouts) - min(0.1, min(timeouts) / 10)
+    if len(job.open) > 1:
+        _check_cost(job, faces)
+    return job
+
+
+def check_vectors(jobs: list[Job], gallery: GallerySettings) -> None:
+    """For many jobs at once, since NumPy's cost is per call."""
+    searches = [
+        (job, place, request.vector)
+        for job in jobs
+        for place, request in job.open.items()
+        if isinstance(request, Search) and request.id is None
+    ]
+    stacked = vectors.stack([vector for _, _, vector in searches], gallery.dim)
+    for row, error in vectors.faults(stacked, gallery.metric).items():
+        job, place, _ = searches[row]
+        job.settle(place, Failure.of(error))
+
+
+def _check_cost(job: Job, faces: int) -> None:
+    searches = [request for request in job.open.values() if isinstance(request, Search)]
+    pages = sum(request.limit or limits.MAX_PAGE for request in job.open.values() if isinstance(request, Listing))
+    if pages + sum(request.wanted for request in searches) > limits.MAX_MATCHES:
+        job.fail(TooLarge(f"the array asks for over {limits.MAX_MATCHES:,} results in all; split it"))
+    elif faces * sum(map(_scans, searches)) > limits.MAX_COMPARISONS:
+        most = max(1, limits.MAX_COMPARISONS // faces)
+        job.fail(TooLarge(f"an array may hold {most:,} exact searches at this gallery's size; split it"))
+
+
+def _scans(request: Search) -> bool:
+    return bool(request.exact) or (request.recall or 0) > 0.999 or (request.leaves or 0) > 4096
+
+
+def _has_long_filter(request: Search) -> bool:
+    wanted = request.filter
+    return wanted is not None and len(wanted.camera or ()) + len(wanted.person or ()) + len(wanted.tags or ()) > 16

@@ -1,0 +1,98 @@
+"""Making a gallery, checking its servers, reattaching it to its topic, and removing it."""
+
+from faceleaf.broker import topics
+from faceleaf.broker.cluster import Cluster
+from faceleaf.broker.connect import kafka_errors
+from faceleaf.errors import NoGallery, SetupError
+from faceleaf.gallery import GallerySettings, Topics
+from faceleaf.service import continuity
+from faceleaf.store import Store, safety
+from faceleaf.store.connect import Connection
+from faceleaf.store.keyspace import creation_lock, delete_keys
+from faceleaf.store.shard import Position
+from faceleaf.store.store import read_head
+
+
+def check_servers(cluster: Cluster, redis: Connection) -> None:
+    if problems := safety.problems(redis) + topics.problems(cluster, cluster.settings.gallery):
+        raise SetupError("; ".join(problems))
+
+
+def create(
+    cluster: Cluster,
+    redis: Connection,
+    wanted: GallerySettings,
+    partitions: int = topics.DEFAULT_PARTITIONS,
+    accept_loss: bool = False,
+) -> bool:
+    """False if the gallery was there already, with every setting that `wanted` was given."""
+    gallery = cluster.settings.gallery
+    exists = _check_same(redis, gallery, wanted)
+    topics.create_missing(cluster, topics.plans(gallery, partitions))
+    check_servers(cluster, redis)
+    if exists:
+        return False
+
+    topic = cluster.topic(Topics(gallery).events)
+    starts = cluster.starts(topic) if accept_loss else dict.fromkeys(topic.partitions, 0)
+    way_out = "Run `faceleaf restore` with a recent export, or add --accept-loss to start from what Kafka still holds"
+    continuity.check_offsets(cluster, topic, starts, way_out)
+    with creation_lock(redis, gallery):
+        if _check_same(redis, gallery, wanted):
+            return False
+        delete_keys(redis, gallery)  # what an interrupted drop or restore left
+        store = Store.draft(redis, gallery, wanted)
+        for shard in store.shards:
+            shard.start({partition: Position(offset) for partition, offset in starts.items()})
+        return store.publish(topic.id)
+
+
+def reattach(cluster: Cluster, store: Store) -> bool:
+    """Keep the faces, and go on from what the events topic holds now. False if nothing was wrong."""
+    head, topic = store.head(), cluster.topic(Topics(store.gallery).events)
+    states = store.states()
+    starts, ends = cluster.starts(topic), cluster.ends(topic)
+
+    def resumed(partition: int, stored: Position) -> Position:
+        continues = topic.id == head.topic_id and stored.offset <= ends.get(partition, 0)
+        return Position(max(stored.offset if continues else 0, starts.get(partition, 0)), stored.time)
+
+    old = [dict.fromkeys(starts, Position()) | state.positions for state in states]
+    new = [{partition: resumed(partition, at) for partition, at in positions.items()} for positions in old]
+    if new == old and topic.id == head.topic_id:
+        return False
+    successor = Store.draft(store.redis, store.gallery, head.settings)
+    for shard, next_shard, positions in zip(store.shards, successor.shards, new, strict=True):
+        shard.settle_all()  # the events that these waited for will never come
+        next_shard.start(positions)
+    return successor.publish(topic.id, replacing=store.incarnation)
+
+
+def drop(cluster: Cluster, redis: Connection) -> list[str]:
+    """Remove the gallery's keys and topics, and return the topics' names."""
+    gallery = cluster.settings.gallery
+    delete_keys(redis, gallery)
+    own, replies = {plan.name for plan in topics.plans(gallery)}, f"{Topics(gallery).replies}."
+    with kafka_errors(cluster.settings):
+        if names := sorted(name for name in cluster.admin.list_topics() if name in own or name.startswith(replies)):
+            cluster.admin.delete_topics(names)
+    return names
+
+
+def _check_same(redis: Connection, gallery: str, wanted: GallerySettings) -> bool:
+    """Whether the gallery exists. Raises if it does with other settings."""
+    try:
+        stored = read_head(redis, gallery).settings
+    except NoGallery:
+        return False
+    differences = [
+        f"{name} is {getattr(stored, name)}, not {getattr(wanted, name)}"
+        for name in sorted(wanted.model_fields_set | {"model"})
+        if getattr(stored, name) != getattr(wanted, name)
+    ]
+    if differences:
+        raise SetupError(
+            f"the gallery {gallery} exists with other settings: {'; '.join(differences)}. "
+            "Use `faceleaf configure`, or another gallery"
+        )
+    return True

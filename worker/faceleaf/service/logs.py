@@ -1,0 +1,33 @@
+"""Structured logs on standard error."""
+
+import logging
+
+import structlog
+from structlog.typing import Processor
+
+log: structlog.stdlib.BoundLogger = structlog.stdlib.get_logger("faceleaf")
+
+
+def configure(as_json: bool = False, level: str = "info") -> None:
+    shared: list[Processor] = [structlog.stdlib.add_log_level, structlog.processors.TimeStamper("iso")]
+    structlog.configure(
+        processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+    )
+    # Values are quoted, so text cannot forge a line. Tracebacks show no variables, which may hold vectors.
+    console = structlog.dev.ConsoleRenderer(
+        colors=False, repr_native_str=True, exception_formatter=structlog.dev.plain_traceback
+    )
+    render: list[Processor] = (
+        [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()] if as_json else [console]
+    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=shared, processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render]
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("faceleaf").setLevel(level.upper())
+    # kafka-python logs record values and passwords at DEBUG, and every reconnection attempt as an error.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)

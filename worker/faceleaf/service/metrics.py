@@ -1,0 +1,96 @@
+"""Every metric, declared once. No label takes a value from a message."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.metrics_core import Metric
+
+from faceleaf.errors import BY_CODE, BadInput
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+_LATENCY = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+
+def _counter(name: str, meaning: str, **labels: tuple[str, ...]) -> Counter:
+    """Every series starts at 0, so that `increase` sees its first event."""
+    counter = Counter(f"faceleaf_{name}", meaning, labels, registry=REGISTRY)
+    for values in labels.values():
+        for value in values:
+            counter.labels(value)
+    return counter
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> Gauge:
+    return Gauge(f"faceleaf_{name}", meaning, labels, registry=REGISTRY)
+
+
+def _histogram(name: str, meaning: str, *labels: str) -> Histogram:
+    return Histogram(f"faceleaf_{name}", meaning, labels, buckets=_LATENCY, registry=REGISTRY)
+
+
+_REFUSALS = tuple(code for code, kind in BY_CODE.items() if issubclass(kind, BadInput))
+
+ready = _gauge("ready", "1 while the worker is ready", "role")
+errors = _counter(
+    "errors",
+    "Failures of Kafka or Redis that a part of the worker retried",
+    part=("gallery", "kafka", "ingest", "settle", "rebuild", "mirror", "search", "watchlist", "report"),
+)
+
+events = _counter("events", "Events stored", op=("upsert", "delete", "label", "erase"))
+rejections = _counter("rejections", "Events and sightings refused", code=_REFUSALS)
+ingest_seconds = _histogram("ingest_seconds", "Time to check, assign and store one batch of events")
+ingest_lag = _gauge("ingest_lag_records", "Records in the events topic that have not taken effect in Redis")
+
+requests = _counter("requests", "Requests by outcome: ok, an error code, or shed", outcome=("ok", "shed", *BY_CODE))
+search_seconds = _histogram("search_seconds", "Time from reading a request to handing its reply to Kafka")
+search_stage_seconds = _histogram(
+    "search_stage_seconds", "Time a record or batch of requests spends in: queue, decode, wait, index, reply", "stage"
+)
+replies_dropped = _counter("replies_dropped", "Replies that could not be sent", cause=("address", "kafka"))
+
+recall = _gauge("search_recall", "Share of the exact answer returned, over recently re-checked searches")
+recall_target = _gauge("recall_target", "The gallery's recall target")
+recall_checks = _counter("recall_checks", "Searches re-checked by an exact scan")
+recall_expected = _counter("recall_expected", "Matches in the exact answers of re-checked searches")
+recall_found = _counter("recall_found", "Those of them that the index returned")
+
+faces = _gauge("faces", "Faces in the gallery")
+calibrated_faces = _gauge("calibrated_faces", "Faces in the gallery when its threshold was calibrated; 0 if never")
+staleness = _gauge("mirror_staleness_seconds", "Time since the mirror last held every acknowledged event")
+max_staleness = _gauge("max_staleness_seconds", "Staleness past which requests get the error `stale`")
+mirror_loads = _counter("mirror_loads", "Times that the whole gallery was read from Redis")
+generation = _gauge("index_generation", "Generation of the index in use")
+leaves = _gauge("index_leaves", "Leaves in the index")
+leaf_size = _gauge("index_leaf_entries", "Entries in a leaf, at a quantile of the leaves", "quantile")
+index_bytes = _gauge("index_bytes", "Memory that the index holds")
+
+rebuild_progress = _gauge("rebuild_progress", "Changes since the last build, as a share of those that start the next")
+rebuilding = _gauge("rebuilding", "1 while any builder holds the lease")
+rebuilds = _counter("rebuilds", "Rebuilds that this worker ran", outcome=("ok", "failed"))
+rebuild_seconds = _gauge("last_rebuild_seconds", "How long the latest generation took to build")
+
+sightings = _counter("sightings", "Sightings checked against the watchlists")
+alerts = _counter("alerts", "Watchlist matches", outcome=("sent", "cooling_down"))
+
+last_export = _gauge("last_export_timestamp_seconds", "When the latest export was taken; 0 if never")
+retention = _gauge("events_retention_seconds", "How long Kafka keeps events")
+redis_used = _gauge("redis_used_bytes", "Memory used on the Redis node that is nearest its limit")
+redis_limit = _gauge("redis_limit_bytes", "That node's maxmemory; 0 if it has none")
+
+recall.set(float("nan"))
+
+
+class OfGallery:
+    """The registry's metrics, each labelled with the worker's gallery."""
+
+    def __init__(self, gallery: str) -> None:
+        self._label = {"gallery": gallery}
+
+    def collect(self) -> Iterator[Metric]:
+        for metric in REGISTRY.collect():
+            metric.samples = [sample._replace(labels=sample.labels | self._label) for sample in metric.samples]
+            yield metric

@@ -1,0 +1,106 @@
+"""Stored generations of the index: the published layout, the leaves it gave each face, and the builder's lease."""
+
+import secrets
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
+
+from faceleaf.errors import Unavailable
+from faceleaf.store import keys
+from faceleaf.store.connect import Connection, redis_errors
+from faceleaf.store.lua import Script, guarded_set
+from faceleaf.store.records import KEY, LEAF
+
+_extend = Script("lease", flags="allow-oom")
+_publish = Script("publish")
+
+
+class LeaseLost(Unavailable):
+    def __init__(self, message: str = "the rebuild lost its lease and was dropped; the old generation serves on"):
+        super().__init__(message)
+
+
+class Built(msgspec.Struct, frozen=True):
+    """What a generation was built from. The defaults describe generation 0, which has no tree."""
+
+    checksum: int = 0  # of the layout's bytes; also its identity, since numbers repeat after a rollback
+    faces: int = 0
+    changes: int = 0
+    leaves: int = 0
+    tree: str = "lk"
+    memory_budget: int | None = None
+    at: float = 0.0
+    seconds: float = 0.0
+
+
+class Placement(NamedTuple):
+    """The leaves that a builder chose for one block of slots. They hold for a face whose version is unchanged."""
+
+    versions: NDArray[np.uint64]  # (slots,)
+    leaves: NDArray[np.int32]  # (slots, copies)
+
+
+@dataclass(frozen=True)
+class Generations:
+    redis: Connection
+    gallery: str
+    incarnation: str
+
+    def layout(self, checksum: int) -> bytes | None:
+        """The layout's bytes, or None if they are damaged or already replaced."""
+        with redis_errors():
+            stored: bytes | None = self.redis.hget(self._key("gallery"), "layout")
+        return stored if stored and xxh3_64_intdigest(stored) == checksum else None
+
+    def report_damage(self, built: Built) -> bool:
+        """Ask for a rebuild. False if one has already replaced this generation."""
+        return bool(guarded_set(self.redis, [self._key("gallery")], "built", msgspec.json.encode(built), "damaged", 1))
+
+    def placement(self, checksum: int, shard: int, block: int, slots: int) -> Placement | None:
+        with redis_errors():
+            stored = self.redis.hget(self._key("placements", shard), f"{checksum}:{block}")
+        if not stored or xxh3_64_digest(stored[8:]) != stored[:8]:
+            return None
+        leaves = np.frombuffer(stored, LEAF, offset=8 + slots * KEY.itemsize)
+        return Placement(np.frombuffer(stored, KEY, slots, 8), leaves.reshape(slots, len(leaves) // slots))
+
+    def write_placement(self, checksum: int, shard: int, block: int, placement: Placement) -> None:
+        body = placement.versions.astype(KEY).tobytes() + placement.leaves.astype(LEAF).tobytes()
+        with redis_errors():
+            self.redis.hset(self._key("placements", shard), f"{checksum}:{block}", xxh3_64_digest(body) + body)
+
+    def keep_placements(self, checksum: int, shards: int) -> None:
+        """Drop those of every other generation, published or not."""
+        with redis_errors():
+            for key in (self._key("placements", shard) for shard in range(shards)):
+                if others := [field for field in self.redis.hkeys(key) if not field.startswith(b"%d:" % checksum)]:
+                    self.redis.hdel(key, *others)
+
+    def take_lease(self, seconds: float) -> str | None:
+        """A token that fences the holder's writes, or None while another builder holds the lease."""
+        token = secrets.token_hex(16)
+        with redis_errors():
+            return token if self.redis.set(self._key("lease"), token, nx=True, px=int(seconds * 1000)) else None
+
+    def extend_lease(self, token: str, seconds: float) -> bool:
+        """0 seconds gives it back."""
+        return bool(_extend(self.redis, [self._key("lease")], token, int(seconds * 1000)))
+
+    def is_leased(self) -> bool:
+        with redis_errors():
+            return bool(self.redis.exists(self._key("lease")))
+
+    def publish(self, token: str, layout: bytes, built: Built) -> int:
+        fields = chain.from_iterable({"layout": layout, "built": msgspec.json.encode(built)}.items())
+        number: int = _publish(self.redis, [self._key("gallery"), self._key("lease")], token, self.incarnation, *fields)
+        if not number:
+            raise LeaseLost
+        return number
+
+    def _key(self, name: str, shard: int = 0) -> str:
+        return keys.key(self.gallery, name, shard)

@@ -1,0 +1,8 @@
+-- Publishes a generation in one write, if ARGV[1] still holds the lease and the gallery is still incarnation ARGV[2].
+local GALLERY, LEASE = KEYS[1], KEYS[2]
+if redis.call('GET', LEASE) ~= ARGV[1] or redis.call('HGET', GALLERY, 'incarnation') ~= ARGV[2] then
+  return 0
+end
+redis.call('HSET', GALLERY, unpack(ARGV, 3))
+redis.call('HDEL', GALLERY, 'damaged')
+return redis.call('HINCRBY', GALLERY, 'generation', 1)
