@@ -11,7 +11,7 @@ from pathlib import Path
 
 def main() -> int:
     # Searches come first: for the processor, and when the kernel must choose a process to kill for memory.
-    os.nice(19)
+    os.nice(10)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
 

@@ -1,0 +1,55 @@
+"""Real Kafka and Redis for the tests that ask for them, started once a test process."""
+
+import os
+import secrets
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from faceleaf.local import LocalServers
+from faceleaf.settings import Settings
+from tests.harness import Gallery
+
+# A developer's own variables must never lead a test to a real gallery.
+for _name in [name for name in os.environ if name.startswith("FACELEAF_")]:
+    del os.environ[_name]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--servers", metavar="KAFKA,REDIS_URL", help="use a running `faceleaf local`, to start sooner")
+
+
+@pytest.fixture(scope="session")
+def server_settings(request, tmp_path_factory):
+    """Servers that many tests share. A test that harms a server starts its own."""
+    if running := request.config.getoption("--servers"):
+        kafka, redis = running.split(",")
+        yield Settings(kafka=kafka, redis=redis, kafka_session_timeout=4)
+        return
+    with LocalServers(tmp_path_factory.mktemp("servers")) as servers:
+        yield servers.settings().model_copy(update={"kafka_session_timeout": 4})
+
+
+@contextmanager
+def _galleries(server_settings, folder):
+    with ExitStack() as stack:
+
+        def new_gallery(**changes):
+            settings = server_settings.model_copy(update={"gallery": f"g-{secrets.token_hex(4)}"} | changes)
+            return stack.enter_context(Gallery(settings, folder))
+
+        yield new_gallery
+
+
+@pytest.fixture
+def new_gallery(server_settings, tmp_path):
+    """Call it for a `Gallery` with a fresh name, not yet created. Arguments replace fields of its `Settings`."""
+    with _galleries(server_settings, tmp_path) as factory:
+        yield factory
+
+
+@pytest.fixture(scope="module")
+def new_module_gallery(server_settings, tmp_path_factory):
+    """The same for a whole module's tests, since a worker takes seconds to start."""
+    with _galleries(server_settings, tmp_path_factory.mktemp("gallery")) as factory:
+        yield factory

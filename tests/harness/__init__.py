@@ -1,0 +1,7 @@
+"""What the service tests and benchmarks share: a gallery on real servers, and its workers as real processes."""
+
+from tests.harness.gallery import Gallery, random_faces
+from tests.harness.waiting import wait_for
+from tests.harness.worker import WorkerProcess
+
+__all__ = ["Gallery", "WorkerProcess", "random_faces", "wait_for"]

@@ -1,0 +1,100 @@
+import os
+from contextlib import ExitStack, closing
+from functools import cached_property
+
+import numpy as np
+from click.testing import CliRunner
+from pydantic import SecretStr
+
+from faceleaf import Client
+from faceleaf.broker import connect
+from faceleaf.broker.cluster import Cluster
+from faceleaf.cli.app import main
+from faceleaf.client.tail import Tail
+from faceleaf.gallery import GallerySettings, Topics
+from faceleaf.messages import codec
+from faceleaf.service import lifecycle
+from faceleaf.store import Store
+from faceleaf.store.connect import connect as connect_redis
+from tests.harness.worker import FACELEAF, WorkerProcess
+
+
+def random_faces(count, dim=16, seed=0):
+    return np.random.default_rng(seed).standard_normal((count, dim), np.float32)
+
+
+class Gallery(ExitStack):
+    """One gallery on the servers that `settings` names. Leaving it ends its workers and connections."""
+
+    def __init__(self, settings, folder):
+        super().__init__()
+        self.settings = settings
+        self.name = settings.gallery
+        self.topics = Topics(self.name)
+        self.folder = folder
+        self.workers = []
+
+    @property
+    def env(self):
+        """The `FACELEAF_*` variables that lead a command here."""
+        values = {name: value for name, value in self.settings if value not in (None, {})}
+        return {
+            f"FACELEAF_{name.upper()}": value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+            for name, value in values.items()
+        }
+
+    @cached_property
+    def cluster(self):
+        return self.enter_context(Cluster(self.settings))
+
+    @cached_property
+    def redis(self):
+        return self.enter_context(closing(connect_redis(self.settings)))
+
+    @cached_property
+    def producer(self):
+        producer = connect.producer(self.settings, max_block_ms=60_000, max_request_size=2**21)
+        self.callback(connect.close_producer, producer)
+        return producer
+
+    def create(self, dim=16, metric="cosine", partitions=3, **settings):
+        lifecycle.create(self.cluster, self.redis, GallerySettings.of(dim=dim, metric=metric, **settings), partitions)
+        return self
+
+    def serve(self, role="all", *, wait=True, launcher=FACELEAF, env=None):
+        log = self.folder / f"{self.name}-worker-{len(self.workers)}.log"
+        self.workers.append(WorkerProcess(os.environ | self.env | (env or {}), log, role, launcher))
+        self.callback(self.workers[-1].kill)
+        return self.workers[-1].wait_ready() if wait else self.workers[-1]
+
+    def client(self, **options):
+        return self.enter_context(Client(settings=self.settings, **{"timeout": 60} | options))
+
+    def run(self, *arguments, status=0, input=None):
+        """A `faceleaf` command, in this process. Returns click's result, with `.stdout` and `.stderr`."""
+        result = CliRunner().invoke(main, list(map(str, arguments)), input, self.env, catch_exceptions=False)
+        assert status is None or result.exit_code == status, result.output
+        return result
+
+    def store(self):
+        return Store.open(self.settings, self.redis)
+
+    def stored(self):
+        """What Redis holds: id -> (face, vector)."""
+        found = [entry for block in self.store().scan() for entry in zip(block.faces(), block.vectors, strict=True)]
+        by_id = {face.id: (face, vector) for face, vector in found}
+        assert len(by_id) == len(found), "a face is stored twice"
+        return by_id
+
+    def send(self, value, partition=0, topic=None, **options):
+        """One record, past the client's checks; to the events by default. Returns (partition, offset), for `after`."""
+        value = value if value is None or isinstance(value, bytes) else codec.encode(value)
+        sent = self.producer.send(topic or self.topics.events, value, partition=partition, **options).get(60)
+        return sent.partition, sent.offset
+
+    def records(self, topic):
+        with closing(Tail(self.settings, topic, since_ms=0)) as tail:
+            return list(tail.until_end())
+
+    def messages(self, topic):
+        return [message for record in self.records(topic) for message in codec.decode(record.value).messages]

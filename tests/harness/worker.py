@@ -1,0 +1,63 @@
+import json
+import sys
+from urllib.error import HTTPError, URLError
+from urllib.request import ProxyHandler, build_opener
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from faceleaf.local import Child
+from tests.harness.waiting import wait_for
+
+FACELEAF = (sys.executable, "-m", "faceleaf")
+_http = build_opener(ProxyHandler({}))
+
+
+class WorkerProcess(Child):
+    """`faceleaf serve`, with its JSON log in the file `log`."""
+
+    def __init__(self, env, log, role="all", launcher=FACELEAF):
+        self.log = log
+        command = [*launcher, "serve", "--role", role, "--metrics-port", "0", "--log-format", "json"]
+        with log.open("wb") as output:
+            super().__init__(command, env=env, stdout=output, stderr=output)
+
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def logged(self, event):
+        """The log's entries whose `event` holds this text."""
+        entries = (json.loads(line) for line in self.output().splitlines() if line[:1] + line[-1:] == "{}")
+        return [entry for entry in entries if event in entry["event"]]
+
+    @property
+    def address(self):
+        def listening():
+            self.check_alive()
+            return self.logged("listening")
+
+        return wait_for(listening)[0]["url"].removesuffix("/metrics")
+
+    def check_alive(self):
+        assert self.poll() is None, f"the worker exited with {self.returncode}:\n{self.output()}"
+
+    def get(self, path):
+        """(status, text)"""
+        try:
+            with _http.open(self.address + path, timeout=30) as response:
+                return response.status, response.read().decode()
+        except HTTPError as error:
+            with error:
+                return error.code, error.read().decode()
+        except (URLError, ConnectionError) as error:
+            return 0, str(error)
+
+    def wait_ready(self):
+        wait_for(lambda: self.get("/readyz")[0] == 200, seconds=240, every=0.1)
+        return self
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have this name and these labels."""
+        families = text_string_to_metric_families(self.get("/metrics")[1])
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        assert samples, f"no metric {name}"
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())

@@ -1,0 +1,3 @@
+from faceleaf.cli.app import main
+
+main(prog_name="faceleaf")
