@@ -1,0 +1,152 @@
+"""CSV and TSV: finds the table's header and separator, then streams its rows."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from statistics import mode
+from typing import NamedTuple
+
+from faceleaf.errors import BadInput, Malformed
+from faceleaf.files.batch import BadRow, Chunk, Reading, rows_a_chunk
+from faceleaf.files.cells import as_float
+from faceleaf.files.columns import Columns, find_columns
+from faceleaf.files.text import Lines
+
+_SEPARATORS = "\t;|, "  # a comma may be a decimal mark and a space may be in a name, so they come last
+_LINES_SEARCHED = 40
+_SURELY_A_HEADER = 16  # no face's vector counts up 0, 1, 2, ... this far
+_HOLDS_NUMBERS = re.compile(r"\d[.,]\d|^[\[\s]*-?\d+[\]\s]*$")
+_NO_HEADER = "found no header, and only a file of nothing but numbers can do without; add one such as id,person,v0,v1"
+_TOTALS = re.compile(r"\s*(grand |sub)?totals?:?\s*", re.IGNORECASE)
+
+
+_Record = tuple[int, list[str]]
+
+
+class _Table(NamedTuple):
+    separator: str
+    columns: Columns
+    header: list[str]  # empty if there is none
+    first_row: int  # the header's, if there is one
+    width: int  # cells in a row, where rows end with a separator and the header does not, or the reverse
+
+
+def read_delimited(path: Path, dim: int | None, reading: Reading) -> Iterator[Chunk]:
+    with Lines(path, reading.encoding) as file:
+        lines = iter(file)
+        head = list(islice(lines, _LINES_SEARCHED))
+        table = _find_table(head, dim, reading)
+        columns = table.columns
+        columns.check_dim(dim)
+        chunk, size = Chunk(notes=columns.notes, is_text=True), rows_a_chunk(len(columns.numbers) or dim)
+        if any(line.strip() for line in head[: table.first_row - 1]):
+            chunk.notes.append(f"skipped what is above the table, which starts at row {table.first_row}")
+        from_header = chain(head[table.first_row - 1 :], lines)
+        for row, cells in _records(from_header, table.separator, table.first_row - 1):
+            if isinstance(cells, str):
+                chunk.bad.append(BadRow(row, cells))
+            elif cells == table.header:  # also further down, in files that were joined end to end
+                continue
+            elif fault := _fault(cells, table):
+                chunk.bad.append(BadRow(row, fault))
+            else:
+                vector = [cells[at] for at in columns.numbers] if columns.vector is None else cells[columns.vector]
+                chunk.add(row, vector, {field: cells[at] for field, at in columns.fields.items()})
+            if len(chunk) >= size:
+                chunk.done = file.done
+                yield chunk
+                chunk = Chunk(is_text=True)
+        yield chunk
+
+
+def _records(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[tuple[int, list[str] | str]]:
+    """Each row that is not empty, by its first line: its cells, or why it has none."""
+    # Without `strict`, a stray quote would silently swallow the rows that follow it.
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    while True:
+        row = before + reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            last = before + reader.line_num
+            lost = f", which also spoils the rows up to {last}" if last > row else ""
+            yield row, f"a quotation mark is unclosed or out of place{lost} ({error})"
+        else:
+            if any(map(str.strip, cells)):
+                yield row, cells
+
+
+def _fault(cells: list[str], table: _Table) -> str | None:
+    named = len(table.header) or len(table.columns.numbers)
+    if len(cells) not in (named, table.width) or any(map(str.strip, cells[named:])):
+        hint = f"; a cell that holds {table.separator!r} needs quotation marks" if len(cells) > named else ""
+        return f"the row has {len(cells)} cells, but the table has {named} columns{hint}"
+    if _TOTALS.fullmatch(cells[0]):
+        return "this looks like a row of totals, not a face"
+    return None
+
+
+def _find_table(head: list[str], dim: int | None, reading: Reading) -> _Table:
+    """The row and separator that give the most known columns. Titles and notes above a table give fewer."""
+    if not any(map(str.strip, head)):
+        raise Malformed("it is empty")
+    tables: list[_Table] = []
+    faults: list[tuple[int, BadInput]] = []  # of rows that could be the header, with their widths
+    for separator in _SEPARATORS:
+        records = [(row, cells) for row, cells in _records(head, separator) if isinstance(cells, list)]
+        for place, (row, cells) in enumerate(records):
+            filled, below = _trimmed(cells), records[place + 1 :]
+            if len(filled) > 1 and all(map(_is_number, filled)) and not _counts_up(filled, below):
+                if all(len(_trimmed(above)) < len(filled) for _, above in records[:place]):
+                    tables.append(_Table(separator, Columns(None, range(len(filled)), {}), [], row, len(cells)))
+                break
+            try:
+                columns = find_columns(cells, dim, reading)
+            except BadInput as error:
+                if separator != " " and not any(_HOLDS_NUMBERS.search(cell) for cell in filled):
+                    faults.append((len(filled), error))
+            else:
+                if separator != " " or columns.numbers:  # or the title "Face embeddings" would be a header
+                    tables.append(_Table(separator, columns, cells, row, _usual_width(cells, below)))
+    if not tables:
+        raise max(faults, key=lambda fault: fault[0])[1] if faults else Malformed(_NO_HEADER)
+    return max(tables, key=_rank)
+
+
+def _rank(table: _Table) -> tuple[bool, int, int]:
+    return bool(table.header), len(table.columns.numbers) + len(table.columns.fields), len(table.header)
+
+
+def _usual_width(header: list[str], below: list[_Record]) -> int:
+    usual = mode([len(cells) for _, cells in below] or [0])
+    return usual if len(_trimmed(header)) <= usual <= len(header) + 1 else len(header)
+
+
+def _counts_up(cells: list[str], below: list[_Record]) -> bool:
+    """Whether a row of numbers is the header 0, 1, 2, ... that pandas gives a plain array."""
+    names = [cell.strip() for cell in cells]
+    if not any(names == [str(start + step) for step in range(len(names))] for start in (0, 1)):
+        return False
+    are_integers = all(cell.strip().lstrip("-").isdigit() for _, row in below for cell in _trimmed(row))
+    if len(names) < _SURELY_A_HEADER and are_integers:
+        raise Malformed(f"its first row, {', '.join(names)}, may be a header or a vector; use the header v0, v1, ...")
+    return True
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        as_float(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
