@@ -1,0 +1,68 @@
+import signal
+from contextlib import ExitStack
+from datetime import datetime
+from threading import Event
+from typing import Any
+
+import click
+
+from faceleaf.cli.options import with_settings
+from faceleaf.cli.photo_options import PhotoOptions, photo_options, warn
+from faceleaf.client import Client
+from faceleaf.errors import Stale, Timeout, Unavailable
+from faceleaf.messages import fields
+from faceleaf.settings import Settings
+
+_POSITIVE = click.FloatRange(0, min_open=True)
+
+
+# Click would quote a stray argument, which may be a URL with a password.
+@click.command(context_settings={"allow_extra_args": True, "show_default": True})
+@click.argument("source", envvar="FACELEAF_SOURCE")
+@click.option(
+    "--send",
+    type=click.Choice(["sightings", "events", "both"]),
+    default="sightings",
+    help="Sightings are checked against the watchlists and not stored; events are stored.",
+)
+@click.option("--camera", "name", metavar="NAME", help="Default: the file's name, the device or the URL's host.")
+@click.option("--fps", type=click.FloatRange(0.01, 1000), default=5, help="Frames to examine a second.")
+@click.option("--min-face", type=click.IntRange(20), default=40, help="Ignore faces fewer pixels wide.")
+@click.option("--gap", type=_POSITIVE, default=2, help="Seconds unseen that end a visit.")
+@click.option("--max-wait", type=_POSITIVE, default=2, help="Seconds until a live visit is sent, if it goes on.")
+@click.option("--start", type=datetime.fromisoformat, metavar="TIME", help="When a recording began, in ISO 8601.")
+@photo_options
+@with_settings
+def command(
+    settings: Settings, photos: PhotoOptions, source: str, name: str | None, start: datetime | None, **tuning: Any
+) -> None:
+    """Send the best frame of each visit that SOURCE shows.
+
+    SOURCE is a video file, a device's number or a stream's URL. Give one that holds a password as FACELEAF_SOURCE,
+    which keeps it out of the process list.
+    """
+    if click.get_current_context().args:
+        raise click.UsageError("give one SOURCE, in quotes if it has spaces")
+    if tuning["gap"] * tuning["fps"] < 2:
+        raise click.UsageError("--gap must span at least two frames at this --fps, or each frame is a visit")
+    models, extractor = photos.load()
+    from faceleaf.vision.camera import Camera
+    from faceleaf.vision.sources import Source
+
+    with Client(settings=settings) as client, ExitStack() as restore:
+        try:
+            extractor.check_gallery(client)
+        except (Stale, Timeout, Unavailable) as error:  # a camera needs no worker, and no right to read
+            warn(f"cannot check that the gallery takes {extractor.model} vectors, and going on: {error}")
+        opened = Source(source, name)
+        fields.name(opened.name, "--camera")
+        if start and opened.is_live:
+            raise click.UsageError("--start is for a recording")
+
+        stop = Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            restore.callback(signal.signal, number, signal.signal(number, lambda *_: stop.set()))
+        warn(f"watching {opened.name}")
+        camera = Camera(opened, client, models, extractor, start=start.timestamp() if start else None, **tuning)
+        visits = camera.watch(stop, warn)
+    click.echo(f"visits sent: {visits:,}")
