@@ -12,6 +12,7 @@ from tests.shared_data import workloads
 
 K = 10
 TARGETS = {"real-128": 0.99, "real-120": 0.95, "paper-120": 0.95, "faces-128": 0.99, "faces-512": 0.99}
+CURVES = {0.95: (0.8, 0.9, 0.95, 0.99), 0.99: (0.9, 0.95, 0.99, 0.998)}
 ARRAYS = ("vectors", "queries", "truth", "truth_distances")
 
 
@@ -29,6 +30,11 @@ class Dataset:
     @property
     def target(self):
         return TARGETS[self.name]
+
+    @property
+    def levels(self):
+        """The recalls at which a curve is drawn, the target among them."""
+        return CURVES[self.target]
 
     @property
     def label(self):

@@ -10,7 +10,7 @@ import numpy as np
 from tests.bench.datasets import K, unit
 
 FASTSCAN = re.compile(
-    r"(?:(?P<transform>OPQ\d+|RR|Scale),)?(?:IVF(?P<lists>\d+),)?"
+    r"(?:(?P<transform>OPQ\d+(?:_\d+)?|RR|Scale),)?(?:IVF(?P<lists>\d+),)?"
     r"(?:PQ(?P<parts>\d+)x4fs(?P<residual>r)?|RaBitQfs)(?:_(?P<block>\d+))?"
 )
 SCANN = re.compile(r"ScaNN(?P<leaves>\d+)(?P<soar>,SOAR)?,AH(?P<dims>\d+)")
@@ -110,7 +110,10 @@ class Hnsw(Peer):
     most_effort = 8192
 
     def made(self):
-        index = faiss.index_factory(self.ground.dim, self.name, self.ground.metric)
+        graph, _, beam = self.name.partition(",ef")
+        index = faiss.index_factory(self.ground.dim, graph, self.ground.metric)
+        if beam:
+            index.hnsw.efConstruction = int(beam)
         index.add(self.ground.vectors)
         return index
 
@@ -149,7 +152,8 @@ class FastScan(Peer):
         self.lists = int(self.spec["lists"] or 0)
         self.block = int(self.spec["block"] or 32)
         self.most_effort = self.lists or 1
-        self.family = "Faiss FastScan, " + ("IVF" if self.lists else "flat")
+        shape = "IVF" if self.lists else "flat"
+        self.family = f"Faiss FastScan PQ, {shape}" if self.spec["parts"] else "Faiss FastScan RaBitQ"
         # Reservoir or heap, each with or without blocks of queries, which need blocks of 32 codes.
         one_by_one = (11, 10) if self.lists else (15, 14)
         self.kernels = (13, 12, *one_by_one) if self.block == 32 else one_by_one
@@ -177,7 +181,7 @@ class FastScan(Peer):
         return faiss.read_VectorTransform(str(path))
 
     def empty_codes(self, transform, vectors):
-        dim, metric, parts = self.ground.dim, self.ground.code_metric, int(self.spec["parts"] or 0)
+        dim, metric, parts = vectors.shape[1], self.ground.code_metric, int(self.spec["parts"] or 0)
         if not self.lists:
             return faiss.IndexPQ(dim, parts, 4, metric) if parts else faiss.IndexRaBitQ(dim, metric)
         if self.spec["transform"] == "Scale":
@@ -248,7 +252,7 @@ class Scann(Peer):
 
 
 def peer(name, ground):
-    kinds = {"Flat": Exact, r"HNSW\d+": Hnsw, r"IVF\d+,Flat": IvfFlat, FASTSCAN: FastScan, SCANN: Scann}
+    kinds = {"Flat": Exact, r"HNSW[\w,]+": Hnsw, r"IVF\d+,Flat": IvfFlat, FASTSCAN: FastScan, SCANN: Scann}
     for pattern, kind in kinds.items():
         if re.fullmatch(pattern, name):
             return kind(name, ground)
@@ -265,8 +269,8 @@ def trained_transform(kind, dim, sample):
     if kind == "RR":
         transform = faiss.RandomRotationMatrix(dim, dim)
     else:
-        transform = faiss.OPQMatrix(dim, int(kind.removeprefix("OPQ")))
-        four_bits = faiss.ProductQuantizer(dim, transform.M, 4)
+        transform = faiss.OPQMatrix(dim, *map(int, re.findall(r"\d+", kind)))
+        four_bits = faiss.ProductQuantizer(transform.d_out, transform.M, 4)
         transform.pq, transform.niter, transform.max_train_points = four_bits, 25, 20_000
     transform.train(sample)
     return transform

@@ -9,7 +9,8 @@ from tests.bench.report import interleaved
 
 BATCHES = {"alone": 1, "batched": 64}
 DEEPEST = 1500
-STRIDE = 8
+RUNG = 1.04  # from one setting to the next
+STRIDE = 18  # rungs, which doubles the setting
 TRIAL_SECONDS = 0.06
 # More lists than the fewest that could do let a shorter re-ranking reach the same recall.
 WIDENINGS = (1, 1.1, 1.22, 1.4, 1.7, 2.2, 3)
@@ -19,8 +20,8 @@ def in_batches(search, queries, size):
     return [search(queries[start : start + size]) for start in range(0, len(queries), size)]
 
 
-def ladder(low, high, ratio):
-    steps = np.geomspace(low, high, 2 + int(np.log(high / low) / np.log(ratio)))
+def ladder(low, high):
+    steps = np.geomspace(low, high, 2 + int(np.log(high / low) / np.log(RUNG)))
     return sorted({round(step) for step in steps})
 
 
@@ -64,11 +65,16 @@ def fastest_kernel(peer, point, size):
     return {**point, "kernel": kernel, "ms": 1000 * seconds[kernel] / count}
 
 
+def rank(point, level):
+    """Sorts the points that reach `level` first, by speed, and the others by how near they come."""
+    return -min(point["recall"], level), point["ms"]
+
+
 def tune(peer, level):
     """For each batch size, the fastest settings that reach `level`; where none does, those that come closest."""
-    deepest = DEEPEST if peer.reranks else K
+    deepest = min(DEEPEST, round(2 * len(peer.ground.vectors) ** 0.5)) if peer.reranks else K
     if peer.most_effort > 1:
-        least = climb(peer, [(effort, deepest) for effort in ladder(1, peer.most_effort, 1.07)], level)
+        least = climb(peer, [(effort, deepest) for effort in ladder(1, peer.most_effort)], level)
     else:
         least = {"effort": 1, "depth": K, "recall": 1.0}
 
@@ -76,7 +82,7 @@ def tune(peer, level):
     for point in frontier(peer, least["effort"], level) if peer.reranks else [least]:
         timings = {mode: fastest_kernel(peer, point, size) for mode, size in BATCHES.items()}
         for mode, timing in timings.items():
-            best[mode] = min(best.get(mode, timing), timing, key=lambda p: (-min(p["recall"], level), p["ms"]))
+            best[mode] = min(best.get(mode, timing), timing, key=lambda point: rank(point, level))
         if point["recall"] >= level and all(timings[mode]["ms"] > 1.15 * best[mode]["ms"] for mode in BATCHES):
             break
     return best
@@ -86,7 +92,7 @@ def frontier(peer, least_effort, level):
     """The shallowest re-ranking that reaches `level`, for ever more lists."""
     efforts = {min(peer.most_effort, round(least_effort * widening)) for widening in WIDENINGS}
     for effort in sorted(efforts):
-        point = climb(peer, [(effort, depth) for depth in ladder(K, 4 * DEEPEST, 1.15)], level)
+        point = climb(peer, [(effort, depth) for depth in ladder(K, 4 * DEEPEST)], level)
         yield point
         if point["depth"] <= 1.5 * K:
             return

@@ -8,6 +8,7 @@ from kafka.errors import TopicAlreadyExistsError
 
 from faceleaf.broker.cluster import Cluster
 from faceleaf.broker.connect import kafka_errors
+from faceleaf.errors import SetupError
 from faceleaf.gallery import Topics
 
 DEFAULT_PARTITIONS = 6
@@ -15,6 +16,7 @@ _MINUTE_MS = 60_000
 _HOUR_MS = 60 * _MINUTE_MS
 _DAY_MS = 24 * _HOUR_MS
 SIGHTINGS_RETENTION_MS = _HOUR_MS
+_BATCH_BYTES = 2**20  # the most that a worker's producer sends at once
 
 
 class TopicPlan(NamedTuple):
@@ -27,6 +29,10 @@ class TopicPlan(NamedTuple):
         return {
             "message.timestamp.type": "LogAppendTime",
             "cleanup.policy": "delete",
+            # Kafka's size limits then count true bytes, so no small batch can unpack to fill a worker's memory.
+            "compression.type": "uncompressed",
+            "max.message.bytes": str(_BATCH_BYTES),
+            "unclean.leader.election.enable": "false",
             "retention.ms": str(self.retention_ms),
             # Kafka deletes whole segments, so an open one must not outlive the retention by much.
             "segment.ms": str(self.retention_ms // 4),
@@ -62,6 +68,11 @@ def create_missing(cluster: Cluster, wanted: list[TopicPlan]) -> None:
             cluster.admin.wait_for_topics(missing)
 
 
+def cluster_id(cluster: Cluster) -> str:
+    with kafka_errors(cluster.settings):
+        return str(cluster.admin.describe_cluster()["cluster_id"])
+
+
 def problems(cluster: Cluster, gallery: str) -> list[str]:
     """Settings of existing topics that would break a promise, each with the value to set."""
     described = configs(cluster, [cluster.topic(plan.name).name for plan in plans(gallery)])
@@ -76,16 +87,20 @@ def configs(cluster: Cluster, names: list[str]) -> dict[str, dict[str, str]]:
     with kafka_errors(cluster.settings):
         resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
         described = cluster.admin.describe_configs(resources, config_filter="all")["topic"]
+    if hidden := [name for name in names if not described.get(name)]:  # kafka-python passes over Kafka's refusal
+        raise SetupError(f"Kafka does not show the settings of {', '.join(hidden)}: grant the right DescribeConfigs")
     return {name: {key: entry["value"] for key, entry in described[name].items()} for name in names}
 
 
 def _problems(name: str, topics: Topics, configs: dict[str, str]) -> Iterator[str]:
-    timed = name in (topics.events, topics.search, topics.sightings)
-    if timed and configs["message.timestamp.type"] != "LogAppendTime":
+    is_read_by_workers = name in (topics.events, topics.search, topics.sightings)
+    if is_read_by_workers and configs.get("message.timestamp.type") != "LogAppendTime":
         yield "trusts its senders' clocks: set message.timestamp.type=LogAppendTime"
-    if "compact" in configs["cleanup.policy"]:
+    if "compact" in configs.get("cleanup.policy", ""):
         yield "is compacted, which drops records: set cleanup.policy=delete"
-    if int(configs["retention.ms"]) < 0:
+    if int(configs.get("retention.ms", 0)) < 0:
         yield "keeps records for ever, so an erased face would never leave Kafka: set retention.ms"
-    if name == topics.events and configs["unclean.leader.election.enable"] == "true":
+    if name == topics.events and configs.get("unclean.leader.election.enable") == "true":
         yield "may lose acknowledged events: set unclean.leader.election.enable=false"
+    if not is_read_by_workers and int(configs.get("max.message.bytes", _BATCH_BYTES)) < _BATCH_BYTES:
+        yield f"would refuse some of what workers send: set max.message.bytes={_BATCH_BYTES} or more"

@@ -1,7 +1,7 @@
 """Making a gallery, checking its servers, reattaching it to its topic, and removing it."""
 
 from faceleaf.broker import topics
-from faceleaf.broker.cluster import Cluster
+from faceleaf.broker.cluster import Cluster, Topic
 from faceleaf.broker.connect import kafka_errors
 from faceleaf.errors import NoGallery, SetupError
 from faceleaf.gallery import GallerySettings, Topics
@@ -10,12 +10,27 @@ from faceleaf.store import Store, safety
 from faceleaf.store.connect import Connection
 from faceleaf.store.keyspace import creation_lock, delete_keys
 from faceleaf.store.shard import Position
-from faceleaf.store.store import read_head
+from faceleaf.store.store import Head, read_head
 
 
 def check_servers(cluster: Cluster, redis: Connection) -> None:
     if problems := safety.problems(redis) + topics.problems(cluster, cluster.settings.gallery):
         raise SetupError("; ".join(problems))
+
+
+def prepare_servers(cluster: Cluster, redis: Connection, partitions: int) -> None:
+    """Make the topics that are missing, unless Redis is unfit, and check them all."""
+    if problems := safety.problems(redis):
+        raise SetupError("; ".join(problems))
+    topics.create_missing(cluster, topics.plans(cluster.settings.gallery, partitions))
+    check_servers(cluster, redis)
+
+
+def find_head(redis: Connection, gallery: str) -> Head | None:
+    try:
+        return read_head(redis, gallery)
+    except NoGallery:
+        return None
 
 
 def create(
@@ -28,8 +43,7 @@ def create(
     """False if the gallery was there already, with every setting that `wanted` was given."""
     gallery = cluster.settings.gallery
     exists = _check_same(redis, gallery, wanted)
-    topics.create_missing(cluster, topics.plans(gallery, partitions))
-    check_servers(cluster, redis)
+    prepare_servers(cluster, redis, partitions)
     if exists:
         return False
 
@@ -49,23 +63,37 @@ def create(
 
 def reattach(cluster: Cluster, store: Store) -> bool:
     """Keep the faces, and go on from what the events topic holds now. False if nothing was wrong."""
-    head, topic = store.head(), cluster.topic(Topics(store.gallery).events)
+    topic = cluster.topic(Topics(store.gallery).events)
+    head = store.head()
+    successor = attached(cluster, store, head.topic_id, topic)
+    if successor is store:
+        return False
+    successor.settings = head.settings
+    return successor.publish(topic.id, replacing=store.incarnation)
+
+
+def attached(cluster: Cluster, store: Store, followed_id: str, topic: Topic) -> Store:
+    """The faces of `store` in an unpublished incarnation that `topic` continues; or `store`, if it does already."""
     states = store.states()
     starts, ends = cluster.starts(topic), cluster.ends(topic)
+    # Whatever a new broker's clock says, its first event comes after all that is stored.
+    latest = max((at.time for state in states for at in state.positions.values()), default=0)
+    is_fresh = topic.id != followed_id and not any(ends.values())
 
     def resumed(partition: int, stored: Position) -> Position:
-        continues = topic.id == head.topic_id and stored.offset <= ends.get(partition, 0)
-        return Position(max(stored.offset if continues else 0, starts.get(partition, 0)), stored.time)
+        continues = topic.id == followed_id and stored.offset <= ends.get(partition, 0)
+        offset = max(stored.offset if continues else 0, starts.get(partition, 0))
+        return Position(offset, latest + 1 if is_fresh else stored.time)
 
     old = [dict.fromkeys(starts, Position()) | state.positions for state in states]
     new = [{partition: resumed(partition, at) for partition, at in positions.items()} for positions in old]
-    if new == old and topic.id == head.topic_id:
-        return False
-    successor = Store.draft(store.redis, store.gallery, head.settings)
+    if new == old and topic.id == followed_id:
+        return store
+    successor = Store.draft(store.redis, store.gallery, store.settings)
     for shard, next_shard, positions in zip(store.shards, successor.shards, new, strict=True):
         shard.settle_all()  # the events that these waited for will never come
         next_shard.start(positions)
-    return successor.publish(topic.id, replacing=store.incarnation)
+    return successor
 
 
 def drop(cluster: Cluster, redis: Connection) -> list[str]:
@@ -81,10 +109,9 @@ def drop(cluster: Cluster, redis: Connection) -> list[str]:
 
 def _check_same(redis: Connection, gallery: str, wanted: GallerySettings) -> bool:
     """Whether the gallery exists. Raises if it does with other settings."""
-    try:
-        stored = read_head(redis, gallery).settings
-    except NoGallery:
+    if (head := find_head(redis, gallery)) is None:
         return False
+    stored = head.settings
     differences = [
         f"{name} is {getattr(stored, name)}, not {getattr(wanted, name)}"
         for name in sorted(wanted.model_fields_set | {"model"})

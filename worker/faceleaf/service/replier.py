@@ -82,7 +82,7 @@ class Replier:
         return True
 
     def _learn(self, topics: set[str]) -> None:
-        """Start a new producer whenever the reply topics change: one that has met a deleted topic keeps asking for it."""
+        """Start a new producer when the reply topics change: one that has met a deleted topic keeps asking for it."""
         found = self._cluster.existing(topics | set(self._partitions))
         counts = {name: len(topic.partitions) for name, topic in found.items()}
         if counts == self._partitions:

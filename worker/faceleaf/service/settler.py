@@ -34,7 +34,7 @@ class Settler:
         store = self._watch.current().store
         states, now_ms = store.states(), int(time.time() * 1000)
         _pass_on_lifetime(store, states)
-        if not any(_has_work(state, now_ms) for state in states):
+        if not any(state.has_work(now_ms) for state in states):
             return
         settled_ms = max((at.time for state in states for at in state.positions.values()), default=0)
         ends = self._cluster.ends(self._cluster.topic(self._topic))
@@ -42,10 +42,6 @@ class Settler:
             pause = 0.002
             while not shard.settle(settled_ms, now_ms, ends) and not self._stop.wait(pause):
                 pause = min(2 * pause, _LONGEST_PAUSE)
-
-
-def _has_work(state: ShardState, now_ms: int) -> bool:
-    return bool(state.pending or state.marks or state.unreviewed or (state.next_deadline or now_ms + 1) <= now_ms)
 
 
 def _pass_on_lifetime(store: Store, states: list[ShardState]) -> None:

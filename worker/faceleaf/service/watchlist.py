@@ -22,8 +22,7 @@ from faceleaf.service.outbox import Outbox
 from faceleaf.service.watch import GalleryWatch
 from faceleaf.store.cooldowns import claim_alert
 
-_CATCH_UP_SECONDS = 1.0
-
+_WAITING = "the gallery is not recent, so sightings wait in Kafka"
 _NO_THRESHOLD = BadField("the gallery has no threshold to raise an alert by; set one with `faceleaf configure`")
 _NOT_A_FACE = BadField("a sighting is a face, so its `op` can only be `upsert`")
 
@@ -48,18 +47,24 @@ class Watchlist:
         with Outbox(settings) as outbox, GroupReader(settings, self._topics.sightings, lambda _: {}) as reader:
             while not self._stop.is_set():
                 if polled := reader.poll(self._stop):
-                    self._catch_up()
+                    self._catch_up(max(record.timestamp for records in polled.values() for record in records))
                     for records in polled.values():
                         for batch in in_batches(records, most_bytes=128 * 1024):
                             self._check(batch, outbox)
                     outbox.confirm()
                     reader.commit({partition: records[-1].offset + 1 for partition, records in polled.items()})
 
-    def _catch_up(self) -> None:
-        """Give a face that was put on a watchlist just before these sightings a moment to arrive."""
-        ends = self._cluster.ends(self._cluster.topic(self._topics.events))
-        with self._freshness.progress:
-            self._freshness.progress.wait_for(lambda: self._freshness.reaches(ends.items()), _CATCH_UP_SECONDS)
+    def _catch_up(self, seen_ms: int) -> None:
+        """Wait for the events written before these sightings, since a late alert is better than none."""
+        topic = self._cluster.topic(self._topics.events)
+        if self._freshness.reaches(self._cluster.ends(topic).items()):
+            return
+        earlier = self._cluster.first_since(topic, seen_ms + 1).items()
+        while not self._freshness.reaches(earlier):
+            if self._stop.is_set() or self._recent_mirror() is None:
+                raise Stale(_WAITING)
+            with self._freshness.progress:
+                self._freshness.progress.wait_for(lambda: self._freshness.reaches(earlier), 0.2)
 
     def _recent_mirror(self) -> Mirror | None:
         mirror = self._follower.mirror
@@ -68,7 +73,7 @@ class Watchlist:
 
     def _check(self, records: list[Record], outbox: Outbox) -> None:
         if (mirror := self._recent_mirror()) is None:
-            raise Stale("the gallery is not recent, so sightings wait in Kafka")
+            raise Stale(_WAITING)
         gallery = self._watch.settings
         checked = check_records((record.value for record in records), gallery)
         seen = [(source, place, event) for source, place, event in checked.accepted if isinstance(event, Upsert)]

@@ -131,7 +131,7 @@ class Worker:
             topic = self._cluster.topic(self._events)
         except MissingTopic:
             raise SetupError(
-                f"the topic {self._events} was deleted. Run `faceleaf create` to make it again, then `faceleaf reattach`"
+                f"the topic {self._events} was deleted. Run `faceleaf create` to make it, then `faceleaf reattach`"
             ) from None
         continuity.check_identity(topic, stored_id)
         self._freshness.note_ends(asked_at, self._cluster.ends(topic))

@@ -7,8 +7,12 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from faceleaf.store import keys
-from faceleaf.store.connect import Connection
+from faceleaf.store.connect import Connection, redis_errors
 from faceleaf.store.lua import Script
+
+# Kafka's ends leave out a record until its replicas have it, though a producer with `acks=1` was already answered.
+# A slow replica can hold it back for 45 s at Kafka's defaults, and a mark must outlast that.
+MARK_LIFE_MS = 120_000
 
 _start = Script("start_shard")
 _state = Script("shard", "state", flags="no-writes")
@@ -40,6 +44,13 @@ class ShardState:
     next_deadline: float | None
     lifetime_ms: int
     unreviewed: int  # slots that the present lifetime has not reached yet
+    oldest_mark: float | None
+
+    def has_work(self, now_ms: int) -> bool:
+        """Whether `Shard.settle` would do anything."""
+        expired = self.next_deadline is not None and self.next_deadline <= now_ms
+        old_marks = self.oldest_mark is not None and self.oldest_mark <= now_ms - MARK_LIFE_MS
+        return bool(self.pending or self.unreviewed or expired or old_marks)
 
 
 class Shard:
@@ -57,8 +68,13 @@ class Shard:
         fields = ((f"offset:{part}", at.offset, f"time:{part}", at.time) for part, at in positions.items())
         self.run(_start, secrets.token_bytes(8), *chain.from_iterable(fields))
 
+    def is_started(self) -> bool:
+        """False once its node of a Cluster has lost it."""
+        with redis_errors():
+            return bool(self.redis.hget(self.keys["state"], "incarnation") == self.incarnation.encode())
+
     def state(self) -> ShardState:
-        flat, visible, head_id, head_token, faces, pending, marks, deadline = self.run(_state)
+        flat, visible, head_id, head_token, faces, pending, marks, deadline, oldest_mark = self.run(_state)
         fields = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
 
         def number(name: str) -> int:
@@ -76,6 +92,7 @@ class Shard:
             next_deadline=deadline and float(deadline),
             lifetime_ms=number("lifetime"),
             unreviewed=number("unreviewed"),
+            oldest_mark=oldest_mark and float(oldest_mark),
         )
 
     def apply(self, partition: int, start: int, end: Position, writes: Sequence[bytes]) -> bool:
@@ -84,8 +101,8 @@ class Shard:
 
     def settle(self, settled_ms: int, now_ms: int, ends: Mapping[int, int]) -> bool:
         """Run what waited for the events below `ends`. False if some of those are not applied yet."""
-        reached = list(chain.from_iterable(ends.items()))
-        while (outcome := self.run(_settle, secrets.token_bytes(8), settled_ms, now_ms, *reached)) == 1:
+        bounds = (settled_ms, now_ms, min(settled_ms, now_ms - MARK_LIFE_MS), *chain.from_iterable(ends.items()))
+        while (outcome := self.run(_settle, secrets.token_bytes(8), *bounds)) == 1:
             pass
         return bool(outcome == 0)
 

@@ -8,7 +8,7 @@ from faceleaf.cli.gallery_options import adjustable_options, given_settings
 from faceleaf.cli.options import with_settings
 from faceleaf.errors import BadField
 from faceleaf.gallery import GallerySettings
-from faceleaf.service import lifecycle
+from faceleaf.service import lifecycle, rights
 from faceleaf.settings import Settings
 from faceleaf.store.connect import connect
 
@@ -21,9 +21,13 @@ from faceleaf.store.connect import connect
 @click.option("--partitions", type=click.IntRange(1, 4096), default=DEFAULT_PARTITIONS, show_default=True)
 @click.option("--shards", type=int, help="Key groups; use several for a Redis Cluster.  [default: 1]")
 @click.option("--accept-loss", is_flag=True, help="Adopt an events topic whose oldest records are gone.")
+@click.option("--print-topics", is_flag=True, help="Only list the topics and the least rights, for an administrator.")
 @with_settings
-def command(settings: Settings, partitions: int, accept_loss: bool, **flags: Any) -> None:
+def command(settings: Settings, partitions: int, accept_loss: bool, print_topics: bool, **flags: Any) -> None:
     """Create a gallery and its topics, or adopt existing ones. Harmless to repeat."""
+    if print_topics:
+        click.echo("\n".join(rights.order_sheet(settings.gallery, partitions)))
+        return
     if flags["dim"] is None or flags["metric"] is None:
         raise click.UsageError("--dim and --metric are required")
     given = given_settings(flags, flags["metric"])

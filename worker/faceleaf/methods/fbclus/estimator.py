@@ -100,9 +100,10 @@ class FBCLUS(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
         if isinstance(self.thresholds, str) and self.thresholds == "adaptive":
             # Twice the background, on top of a point's own weight. The cap is for data that fills its box.
-            floor = min(2 * survey.background(side) + weights.max(), 0.4 * field.quantile(0.9))
+            background = survey.background(side)
+            floor = min(2 * background + weights.max(), 0.4 * field.quantile(0.9))
             self.thresholds_ = np.array([floor])
-            labels = flood(field, floor, float(np.square(weights).sum()), survey.covered)
+            labels = flood(field, floor, background, float(np.square(weights).sum()), survey.covered)
         else:
             self.thresholds_ = self._band_thresholds(field)
             labels = grow_bands(field, self.thresholds_)

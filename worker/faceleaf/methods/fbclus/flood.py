@@ -13,10 +13,11 @@ ELEMENT_POINTS = 9  # and no fewer than these
 VALLEY = 0.7  # clusters stay apart if they meet below this share of the thinner one's mean density
 CONFIDENCE = 0.9  # and the square roots of those counts differ by this much; chance gives each an error of 0.5
 THIN = 2.25  # a cell this many deviations below its cluster's median density is dropped
+NOISY = 20  # unless it is this many times denser than the background
 STEPS_PER_DOUBLING = 64
 
 
-def flood(field: Field, floor: float, point_density: float, covered: float) -> Ints:
+def flood(field: Field, floor: float, background: float, point_density: float, covered: float) -> Ints:
     """Each cell's cluster, or -1.
 
     `floor` is the lowest threshold. A density over `point_density` counts the points that it rests on.
@@ -35,13 +36,13 @@ def flood(field: Field, floor: float, point_density: float, covered: float) -> I
         level[order] / point_density,
         field.density / point_density,
         field.cells.counts,
-        field.min_cluster_size,
+        field.min_cluster_size, VALLEY, CONFIDENCE
     )
-    labels = _without_thin(field, field.without_tiny(np.where(field.density >= floor, labels, -1)))
+    labels = _without_thin(field, field.without_tiny(np.where(field.density >= floor, labels, -1)), background)
     return field.bordered(labels, links, gaps)
 
 
-def _without_thin(field: Field, labels: Ints) -> Ints:
+def _without_thin(field: Field, labels: Ints, background: float) -> Ints:
     """Drop the noise that clings to an even cluster. A bell-shaped one varies too much to lose its tails."""
     order = np.lexsort((field.density, labels))
     _, starts, cluster = np.unique(labels[order], return_index=True, return_inverse=True)
@@ -49,7 +50,7 @@ def _without_thin(field: Field, labels: Ints) -> Ints:
     running, sizes = np.cumsum(counts), np.add.reduceat(counts, starts)
     before = running[starts] - counts[starts]
     median, upper = (density[np.searchsorted(running, before + share * sizes)] for share in (0.5, 0.84))
-    lowest = np.minimum(median - THIN * (upper - median), median / 2)
+    lowest = np.minimum(median - THIN * (upper - median), median / 2).clip(max=NOISY * background)
     kept = labels.copy()
     kept[order[density < lowest[cluster]]] = -1
     return kept
@@ -64,7 +65,7 @@ def _root(parent: Ints, cell: int) -> int:
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _merge(links: Links, levels: Floats, density: Floats, counts: Ints, min_size: int) -> Ints:
+def _merge(links: Links, levels: Floats, density: Floats, counts: Ints, min_size: int, VALLEY, CONFIDENCE) -> Ints:
     """Join cells along the links, densest first, but never two clusters with a clear valley between them."""
     parent = np.arange(len(counts))
     size, mass = counts.copy(), density * counts

@@ -1,10 +1,11 @@
 -- Does what had to wait until every partition caught up: labels and erasures in their true order, then expiry,
 -- then dropping the deletion marks that no unread event can be older than.
--- ARGV[3..]: the newest append time that is settled, the time now, then (partition, offset) for each Kafka end
--- that must have been reached. Returns -1 if one has not, 1 if there is more to do, and otherwise 0.
-local settled, now = tonumber(ARGV[3]), tonumber(ARGV[4])
+-- ARGV[3..]: the newest append time that is settled, the time now, the time of the newest mark to drop, then
+-- (partition, offset) for each Kafka end that must have been reached.
+-- Returns -1 if one has not, 1 if there is more to do, and otherwise 0.
+local settled, now, last_mark = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
 local ends = {}
-for i = 5, #ARGV, 2 do
+for i = 6, #ARGV, 2 do
   ends[tonumber(ARGV[i])] = tonumber(ARGV[i + 1])
   if state_number('offset:' .. ARGV[i]) < tonumber(ARGV[i + 1]) then
     return -1
@@ -111,7 +112,7 @@ local function apply_lifetime()
 end
 
 local function drop_marks()
-  for _, id in ipairs(redis.call('ZRANGE', MARKS, 0, settled, 'BYSCORE', 'LIMIT', 0, math.max(allowance, 0))) do
+  for _, id in ipairs(redis.call('ZRANGE', MARKS, 0, last_mark, 'BYSCORE', 'LIMIT', 0, math.max(allowance, 0))) do
     redis.call('HDEL', SLOTS, id)
     redis.call('ZREM', MARKS, id)
     allowance = allowance - 1

@@ -7,6 +7,8 @@ for i = 1, #state, 2 do
   end
 end
 local head = redis.call('XREVRANGE', LOG, '+', '-', 'COUNT', 1)[1]
-local deadline = redis.call('ZRANGE', DEADLINES, 0, 0, 'WITHSCORES')[2] or false
+local function earliest(key)
+  return redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2] or false
+end
 return {state, visible, head[1], head[2][2], redis.call('HLEN', FACES), redis.call('ZCARD', PENDING),
-  redis.call('ZCARD', MARKS), deadline}
+  redis.call('ZCARD', MARKS), earliest(DEADLINES), earliest(MARKS)}

@@ -1,0 +1,43 @@
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from tests.faults.rig.fleet import Fleet
+from tests.faults.rig.redises import SETUPS
+
+
+def pytest_addoption(parser):
+    parser.addoption("--redis", choices=list(SETUPS), default="single", help="the set-up that the fault tests run on")
+    parser.addoption("--seed", type=int, default=1, help="of the fault tests' traffic, and of the long run's faults")
+    parser.addoption("--long", type=float, default=0, metavar="SECONDS", help="run random faults for this long")
+
+
+@contextmanager
+def _fleets(request, settings, folders):
+    with ExitStack() as stack:
+
+        def new_fleet(setup=None, settings=settings, **options):
+            folder = folders.mktemp("fleet")
+            redis = stack.enter_context(SETUPS[setup or request.config.getoption("--redis")](folder))
+            return stack.enter_context(Fleet(settings, redis, folder, request.config.getoption("--seed"), **options))
+
+        yield new_fleet
+
+
+@pytest.fixture
+def new_fleet(request, server_settings, tmp_path_factory):
+    """Call it for a `Fleet` on a Redis of its own, not yet started."""
+    with _fleets(request, server_settings, tmp_path_factory) as factory:
+        yield factory
+
+
+@pytest.fixture(scope="module")
+def new_module_fleet(request, server_settings, tmp_path_factory):
+    with _fleets(request, server_settings, tmp_path_factory) as factory:
+        yield factory
+
+
+@pytest.fixture(scope="module")
+def fleet(new_module_fleet):
+    """Two workers that a module's tests share. Each test leaves them healed."""
+    return new_module_fleet().start()

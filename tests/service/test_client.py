@@ -1,0 +1,129 @@
+"""`Client` and `AsyncClient` against a live worker."""
+
+import asyncio
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from faceleaf import AsyncClient, Client, errors
+from faceleaf.local import free_port
+from tests.harness import random_faces, wait_for
+
+FACES = random_faces(300)
+
+
+@pytest.fixture(scope="module")
+def gallery(new_module_gallery):
+    gallery = new_module_gallery().create(max_distance=0.01)
+    gallery.serve()
+    client = gallery.client()
+    client.publish({"id": row, "vector": face} for row, face in enumerate(FACES))
+    assert client.sync() == []
+    return gallery
+
+
+@pytest.fixture(scope="module")
+def client(gallery):
+    return gallery.client()
+
+
+def test_a_search_sees_each_write_before_it(client):
+    for number, face in enumerate(random_faces(20, seed=1)):
+        client.upsert("moving", face, ref=str(number))
+        assert [(match.id, match.ref) for match in client.search(face).matches] == [("moving", str(number))]
+    client.delete("moving")
+    assert client.search(face).matches == []
+
+
+def test_flush_gives_another_client_the_same_view(gallery, client):
+    (face,) = random_faces(1, seed=2)
+    client.upsert(np.int64(9000), face, seen_at=datetime(2026, 1, 1, tzinfo=UTC))
+    (match,) = gallery.client().search(face, after=client.flush()).matches
+    assert (match.id, match.seen_at) == ("9000", 1_767_225_600_000)
+
+
+def test_many_requests_in_flight_from_many_threads_each_get_their_own_reply(client):
+    with ThreadPoolExecutor(8) as pool:
+        futures = list(pool.map(client.submit, FACES))
+    assert [future.result().matches[0].id for future in futures] == [str(row) for row in range(len(FACES))]
+
+
+def test_the_asyncio_client_writes_and_searches(gallery):
+    (face,) = random_faces(1, seed=3)
+
+    async def use():
+        async with AsyncClient(settings=gallery.settings, timeout=60) as client:
+            await client.upsert("async", face, person="p1")
+            with pytest.raises(errors.BadVector):
+                await client.search([1.0])
+            return await asyncio.gather(*map(client.search, [face, *FACES[:100]]))
+
+    assert [reply.matches[0].id for reply in asyncio.run(use())] == ["async", *map(str, range(100))]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "cause"),
+    [
+        ({"vector": [1.0, 2.0]}, errors.BadVector, "dimension is 16"),
+        ({"vector": np.zeros(16)}, errors.BadVector, "zeros"),
+        ({"vector": FACES[:2]}, errors.BadVector, "one vector"),
+        ({"id": "nobody"}, errors.NotFound, "nobody"),
+        ({"vector": FACES[0], "k": 0}, errors.BadField, "k"),
+        ({"vector": FACES[0], "filter": {"camra": ["door"]}}, errors.BadField, "camra"),
+        ({"vector": FACES[0], "after": [(0, 10**9)], "timeout": 3}, (errors.Stale, errors.Timeout), "after|no reply"),
+    ],
+)
+def test_a_bad_request_raises_a_typed_error(client, options, error, cause):
+    with pytest.raises(error, match=cause):
+        client.search(**options)
+
+
+def test_sync_returns_this_clients_refused_writes_once(gallery):
+    mine, other = gallery.client(), gallery.client()
+    other.upsert("theirs", np.zeros(16))
+    other.flush()
+    mine.upsert("mine", np.zeros(16))
+    assert [(rejection.id, rejection.code) for rejection in mine.sync()] == [("mine", "bad_vector")]
+    assert mine.sync() == []
+
+
+def test_a_misspelt_field_is_caught_before_it_is_lost(client):
+    with pytest.raises(errors.BadField, match="persn"):
+        client.upsert("f", FACES[0], persn="p1")
+
+
+def test_live_recall_and_the_other_promised_metrics_are_served(gallery, client):
+    (worker,) = gallery.workers
+    wait_for(lambda: client.search(FACES[0]) and worker.metric("faceleaf_search_recall") == 1)
+    wait_for(lambda: worker.metric("faceleaf_faces") == client.describe().faces)
+    wait_for(lambda: worker.metric("faceleaf_index_generation") >= 1, seconds=240)
+    assert worker.metric("faceleaf_search_seconds_count") > 0
+    assert worker.metric("faceleaf_events_total", op="upsert") >= len(FACES)
+    assert worker.get("/healthz")[0] == 200
+
+
+def test_a_request_without_a_worker_times_out(new_gallery):
+    with pytest.raises(errors.Timeout, match="faceleaf serve"):
+        new_gallery().create(partitions=1).client().search(FACES[0], timeout=0.2)
+
+
+def test_a_missing_gallery_is_named(new_gallery):
+    with pytest.raises(errors.SetupError, match="faceleaf create"):
+        new_gallery().client().upsert("f", FACES[0])
+
+
+def test_a_wrong_address_is_named():
+    address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(errors.Unavailable, match=address):
+        Client(address)
+
+
+def test_importing_the_client_stays_light():
+    code = "import sys; from faceleaf import Client; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "kafka" in loaded
+    assert not {"numba", "sklearn", "scipy", "redis", "pyarrow", "cv2"} & set(loaded)

@@ -1,0 +1,28 @@
+from contextlib import closing
+
+import click
+
+from faceleaf.broker.cluster import Cluster
+from faceleaf.cli.options import with_settings
+from faceleaf.errors import NoGallery
+from faceleaf.service import lifecycle
+from faceleaf.settings import Settings
+from faceleaf.store import keys
+from faceleaf.store.connect import connect, redis_errors
+
+
+@click.command()
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@with_settings
+def command(settings: Settings, yes: bool) -> None:
+    """Remove a gallery for good: its faces, settings and topics."""
+    name = settings.gallery
+    question = f"This removes every face and topic of the gallery {name}. Type its name to go on"
+    if not yes and click.prompt(question, "", show_default=False, err=True).strip() != name:
+        raise click.ClickException("that is not its name, so nothing was removed")
+    with Cluster(settings) as cluster, closing(connect(settings)) as redis, redis_errors():
+        had_record = redis.exists(keys.key(name, "gallery"))
+        topics = lifecycle.drop(cluster, redis)
+    if not (had_record or topics):
+        raise NoGallery(f"there is no gallery named {name}")
+    click.echo(f"dropped the gallery {name} and its {len(topics)} topics")

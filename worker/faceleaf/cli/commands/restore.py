@@ -1,0 +1,30 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from faceleaf.cli.options import with_settings
+from faceleaf.settings import Settings
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--replace", is_flag=True, help="Discard the gallery that Redis holds under this name.")
+@click.option("--force", is_flag=True, help="Restore though Kafka lacks events since; deleted faces may come back.")
+@with_settings
+def command(settings: Settings, file: Path, replace: bool, force: bool) -> None:
+    """Bring a gallery back from a snapshot. Workers then replay what Kafka holds since."""
+    from faceleaf.backup.restore import restore
+    from faceleaf.broker.cluster import Cluster
+    from faceleaf.store.connect import connect
+
+    if not file.is_file():
+        raise click.UsageError("a snapshot is read twice, so it must be a file, not a pipe")
+    with file.open("rb") as opened, connect(settings) as redis, Cluster(settings) as cluster:
+        restored = restore(cluster, redis, opened, replace=replace, force=force)
+    taken = f"{datetime.fromtimestamp(restored.taken_at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    click.echo(f"restored {restored.faces:,} faces of {taken} to the gallery {settings.gallery}")
+    if restored.replays:
+        click.echo("workers will replay the events since then from Kafka")
+    else:
+        click.echo("warning: this Kafka lacks events since then; send again any later deletions and erasures", err=True)

@@ -1,0 +1,1 @@
+"""`faceleaf demo`: the whole job on private servers, measured."""

@@ -1,0 +1,66 @@
+"""Private servers, a gallery and a worker, for as long as the demo runs."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from faceleaf.broker.cluster import Cluster
+from faceleaf.errors import Unavailable
+from faceleaf.gallery import GallerySettings
+from faceleaf.local import Child, LocalServers, free_port
+from faceleaf.service import lifecycle
+from faceleaf.service.status import Status, read_status
+from faceleaf.settings import Settings
+from faceleaf.store import Store
+from faceleaf.store.connect import connect
+
+_LONGEST_WAIT_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: Path
+    settings: Settings
+    metrics_port: int
+    status: Callable[[], Status]  # raises if a server or the worker has ended
+
+    def wait_until(self, reached: Callable[[Status], bool], what: str) -> Status:
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        while not reached(status := self.status()):
+            if time.monotonic() > deadline:
+                raise Unavailable(f"gave up waiting for {what} after {_LONGEST_WAIT_SECONDS} s")
+            time.sleep(0.2)
+        return status
+
+
+def variables(settings: Settings) -> dict[str, str]:
+    return {"FACELEAF_KAFKA": settings.kafka, "FACELEAF_REDIS": settings.redis.get_secret_value()}
+
+
+@contextmanager
+def staged(gallery: GallerySettings) -> Iterator[Stage]:
+    """Everything, the faces included, is gone afterwards."""
+    with (
+        TemporaryDirectory(prefix="faceleaf-demo-") as folder,
+        LocalServers(folder) as servers,
+        Cluster(settings := servers.settings()) as cluster,
+        closing(connect(settings)) as redis,
+    ):
+        lifecycle.create(cluster, redis, gallery)
+        store, port, log = Store.open(settings, redis), free_port(), Path(folder, "worker.log")
+        inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("FACELEAF_")}
+        command = [sys.executable, "-P", "-m", "faceleaf", "serve", "--metrics-port", str(port)]
+        with log.open("wb") as output, Child(command, env=inherited | variables(settings), stderr=output) as worker:
+
+            def status() -> Status:
+                servers.check()
+                if worker.poll() is not None:
+                    raise Unavailable(f"the worker ended: {log.read_text(errors='replace')[-1000:]}")
+                return read_status(cluster, store)
+
+            yield Stage(Path(folder), settings, port, status)
