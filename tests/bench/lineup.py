@@ -1,0 +1,49 @@
+"""The peers that are built and tuned for each workload, the likeliest winners first."""
+
+_SMALL_COSINE = ["PQ32x4fs", "OPQ32,PQ32x4fs", "PQ64x4fs", "OPQ16,PQ16x4fs", "IVF64,PQ64x4fs", "IVF256,PQ64x4fs"]
+_L1 = ["Scale,PQ60x4fs", "PQ60x4fs"]
+
+LINEUP = {
+    "real-128": ["Flat", *_SMALL_COSINE, "RR,RaBitQfs", "IVF256,Flat", "HNSW32", "ScaNN100,AH2"],
+    "real-120": ["Flat", *_L1, "Scale,IVF64,PQ60x4fsr", "Scale,IVF64,PQ120x4fs", "IVF64,Flat", "IVF256,Flat", "HNSW32"],
+    "paper-120": [
+        "Flat",
+        "IVF256,Flat",
+        "IVF1024,Flat",
+        "HNSW32",
+        *_L1,
+        "Scale,IVF256,PQ60x4fs",
+        "Scale,IVF256,PQ120x4fs",
+        "Scale,IVF1024,PQ60x4fs",
+        "Scale,IVF1024,PQ60x4fsr",
+    ],
+    "faces-128": [
+        "Flat",
+        "OPQ32,PQ32x4fs",
+        "OPQ32,IVF1024,PQ32x4fs",
+        "OPQ32,IVF4096,PQ32x4fs",
+        "OPQ32,IVF1024,PQ32x4fsr",
+        "IVF1024,PQ64x4fs",
+        "IVF4096,PQ64x4fs",
+        "PQ32x4fs",
+        "RR,RaBitQfs",
+        "RR,IVF1024,RaBitQfs",
+        "IVF4096,Flat",
+        "ScaNN2000,SOAR,AH4",
+        "ScaNN2000,AH2",
+        "HNSW32",
+    ],
+    "faces-512": [
+        "Flat",
+        "OPQ32_256,PQ32x4fs",
+        "OPQ32_128,PQ32x4fs",
+        "OPQ64_256,PQ64x4fs",
+        "OPQ32_256,IVF1024,PQ32x4fs",
+        "OPQ64_256,IVF1024,PQ64x4fs",
+        "OPQ32_256,IVF4096,PQ32x4fs",
+        "PQ64x4fs",
+        "RR,IVF1024,RaBitQfs",
+        "IVF4096,Flat",
+        "ScaNN2000,AH8",
+    ],
+}
