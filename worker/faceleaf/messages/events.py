@@ -75,8 +75,20 @@ class Erase(Struct):
         self.person = fields.name(self.person, "person")
 
 
-Event = Upsert | Delete | Label | Erase
-KINDS: dict[str, type[Event]] = {"upsert": Upsert, "delete": Delete, "label": Label, "erase": Erase}
+class Watch(Struct):
+    """Sets a stored face's `watchlist` tag, or clears it."""
+
+    id: str | int
+    watchlist: str | None = None
+
+    def __post_init__(self) -> None:
+        self.id = fields.name(self.id, "id")
+        if self.watchlist is not None:
+            fields.text(self.watchlist, "watchlist")
+
+
+Event = Upsert | Delete | Label | Erase | Watch
+KINDS: dict[str, type[Event]] = {"upsert": Upsert, "delete": Delete, "label": Label, "erase": Erase, "watch": Watch}
 
 
 class Rejection(Struct):
