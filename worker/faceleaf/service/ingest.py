@@ -9,7 +9,7 @@ from threading import Event
 from faceleaf.broker.cluster import Cluster
 from faceleaf.broker.group import GroupReader, Record, in_batches
 from faceleaf.gallery import Topics
-from faceleaf.messages.events import Checked, Erase, Label, check_records
+from faceleaf.messages.events import Checked, Delete, Upsert, check_records
 from faceleaf.service import continuity, metrics
 from faceleaf.service.logs import log
 from faceleaf.service.outbox import Outbox
@@ -109,7 +109,7 @@ class Ingest:
         counts = Counter(type(event) for _, _, event in checked.accepted)
         for kind, count in counts.items():
             metrics.events.labels(kind.__name__.lower()).inc(count)
-        if counts[Label] or counts[Erase]:
+        if counts.keys() - {Upsert, Delete}:
             self._settle_soon()
         if checked.refused:
             log.debug("events refused", count=len(checked.refused), first=str(checked.refused[0].error))

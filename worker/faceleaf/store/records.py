@@ -89,6 +89,12 @@ def pack_naming(stamp: bytes, person: str | int | None) -> bytes:
     return stamp + struct.pack("<QH", key_of(person), len(packed)) + packed
 
 
+def pack_watch(stamp: bytes, watchlist: str | None) -> bytes:
+    """Waits like a label, in the same shape."""
+    packed = _pack(watchlist)
+    return stamp + struct.pack("<QH", tag_key(WATCHLIST_TAG, watchlist or ""), len(packed)) + packed
+
+
 def unpack_text(text: bytes) -> Face:
     face_id, camera, seen_at, tags, ref, quality, expires_at, person = _unpack(text)
     return Face(face_id, person, camera, seen_at, tags, ref, quality, expires_at)

@@ -17,7 +17,7 @@ MARK_LIFE_MS = 120_000
 _start = Script("start_shard")
 _state = Script("shard", "state", flags="no-writes")
 _apply = Script("shard", "faces", "apply")
-_settle = Script("shard", "faces", "settle", flags="allow-oom")  # erasing must work on a full Redis
+_settle = Script("shard", "faces", "watch", "settle", flags="allow-oom")  # erasing must work on a full Redis
 _set_lifetime = Script("shard", "set_lifetime", flags="allow-oom")
 
 

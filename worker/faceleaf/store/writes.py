@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from faceleaf.messages.events import Delete, Erase, Event, Upsert
-from faceleaf.store.records import LEAF, key_of, pack_face, pack_naming
+from faceleaf.messages.events import Delete, Erase, Event, Label, Upsert
+from faceleaf.store.records import LEAF, key_of, pack_face, pack_naming, pack_watch
 
 
 def by_shard(
@@ -24,7 +24,9 @@ def by_shard(
             kind, body = b"u", pack_face(event, stamp, layout, next(leaf_rows).tobytes())
         elif isinstance(event, Delete):
             kind, body = b"d", stamp
-        else:
+        elif isinstance(event, Label):
             kind, body = b"l", pack_naming(stamp, event.person)
+        else:
+            kind, body = b"w", pack_watch(stamp, event.watchlist)
         writes[key_of(event.id) % shards if shards > 1 else 0] += (kind, str(event.id).encode(), body)
     return writes

@@ -66,6 +66,8 @@ local function run_pending()
     local person_size = struct.unpack('<H', naming, 29)
     if naming:sub(31 + person_size, 31 + person_size) == 'l' then
       label(naming:sub(32 + person_size), naming, person_size)
+    elseif naming:sub(31 + person_size, 31 + person_size) == 'w' then
+      watch(naming:sub(32 + person_size), naming, person_size)
     elseif not erase(naming, person_size) then
       return
     end
