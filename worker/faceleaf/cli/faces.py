@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from faceleaf.cli.output import printable
-from faceleaf.errors import BadField, NotFound
+from faceleaf.errors import BadField, BadInput, NotFound
 from faceleaf.gallery import GallerySettings
 from faceleaf.messages.replies import Face
 from faceleaf.settings import Settings
@@ -44,18 +44,22 @@ def threshold(gallery: GallerySettings, given: float | None) -> float:
     return checked.max_distance
 
 
-def change_faces(settings: Settings, ids: Sequence[str], event: Mapping[str, Any], done: str) -> None:
+def change_faces(client: "Client", ids: Sequence[str], event: Mapping[str, Any], done: str) -> None:
     """Send `event` for each id. Workers ignore an unknown id, so a mistyped one is reported here."""
     ids = list(dict.fromkeys(ids))
-    with current_client(settings) as client:
-        missing = list(_missing(client, ids))
-        client.publish({"id": face_id, **event} for face_id in set(ids).difference(missing))
-        client.sync()
+    missing = list(_missing(client, ids))
+    client.publish({"id": face_id, **event} for face_id in set(ids).difference(missing))
+    apply_writes(client)
     click.echo(f"{done}: {len(ids) - len(missing):,} of {len(ids):,} faces")
     for face_id in missing:
         click.echo(f"no face has the id {printable(face_id)}", err=True)
     if missing:
         raise SystemExit(1)
+
+
+def apply_writes(client: "Client") -> None:
+    if refused := client.sync():
+        raise BadInput(f"the worker refused {len(refused):,} of the changes: {refused[0].message}")
 
 
 def _missing(client: "Client", ids: Sequence[str]) -> Iterator[str]:

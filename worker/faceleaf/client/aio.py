@@ -1,7 +1,9 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
@@ -9,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from faceleaf.client.sync import Client, SearchOptions
 from faceleaf.errors import Unavailable
+from faceleaf.messages.alerts import Alert
 from faceleaf.messages.replies import Reply
 
 Arguments = ParamSpec("Arguments")
@@ -42,10 +45,12 @@ class AsyncClient:
     upsert = _off_loop(Client.upsert)
     delete = _off_loop(Client.delete)
     label = _off_loop(Client.label)
+    watch = _off_loop(Client.watch)
     erase = _off_loop(Client.erase)
     publish = _off_loop(Client.publish)
     sight = _off_loop(Client.sight)
     flush = _off_loop(Client.flush)
+    catch_up = _off_loop(Client.catch_up)
     sync = _off_loop(Client.sync)
     search_many = _off_loop(Client.search_many)
     describe = _off_loop(Client.describe)
@@ -55,6 +60,19 @@ class AsyncClient:
     async def search(self, vector: ArrayLike | None = None, **options: Unpack[SearchOptions]) -> Reply:
         """Holds no thread while it waits for the reply, so thousands can be in flight."""
         return await asyncio.wrap_future(await asyncio.to_thread(self._opened().submit, vector, **options))
+
+    async def alerts(self, since: float | datetime | None = None, seconds: float | None = None) -> AsyncIterator[Alert]:
+        """For `async for`. Without `since`, it starts when the loop does."""
+        feed = await asyncio.to_thread(self._opened().alert_feed, since, seconds)
+        reader = ThreadPoolExecutor(1)  # its own thread, so that after a cancellation the close follows the poll
+        try:
+            while feed.is_open:
+                for alert in await asyncio.wrap_future(reader.submit(feed.poll)):
+                    yield alert
+        finally:
+            closed = reader.submit(feed.close)
+            reader.shutdown(wait=False)
+            await asyncio.wrap_future(closed)
 
     def _opened(self) -> Client:
         if self._client is None:

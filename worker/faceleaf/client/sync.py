@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 from threading import Lock
 from typing import Any, Literal, Self, TypedDict, Unpack
+from weakref import WeakSet
 
 import msgspec
 from numpy.typing import ArrayLike
 
 from faceleaf import limits
+from faceleaf.broker.cluster import Cluster
+from faceleaf.client.alerts import AlertFeed
 from faceleaf.client.asker import Asker
 from faceleaf.client.link import Link
 from faceleaf.client.plain import plain
@@ -21,6 +25,7 @@ from faceleaf.gallery import Topics
 from faceleaf.messages import codec
 from faceleaf.messages.alerts import Alert
 from faceleaf.messages.events import Rejection, Upsert
+from faceleaf.messages.fields import milliseconds
 from faceleaf.messages.replies import Description, Face, FacesPage, PeoplePage, Person, Reply
 from faceleaf.messages.requests import DEFAULT_K, DEFAULT_TIMEOUT_MS, read_request
 from faceleaf.settings import Settings
@@ -84,6 +89,7 @@ class Client:
         self._opening = Lock()
         self._asker: Asker | None = None
         self._rejected: Tail | None = None
+        self._feeds: WeakSet[AlertFeed] = WeakSet()
 
     def __enter__(self) -> Self:
         return self
@@ -96,7 +102,7 @@ class Client:
         try:
             self.flush()
         finally:
-            for part in (self._asker, self._rejected, self._link):
+            for part in (*self._feeds, self._asker, self._rejected, self._link):
                 if part:
                     part.close()
 
@@ -108,6 +114,10 @@ class Client:
 
     def label(self, id: Name, person: Name | None) -> None:
         self._events.write([{"op": "label", "id": id, "person": person}])
+
+    def watch(self, id: Name, watchlist: str | None = "default") -> None:
+        """Put a stored face on a watchlist; None takes it off."""
+        self._events.write([{"op": "watch", "id": id, "watchlist": watchlist}])
 
     def erase(self, person: Name) -> None:
         """Waits for Kafka's acknowledgement, so that it takes its place among this client's other writes."""
@@ -126,13 +136,21 @@ class Client:
         self._sightings.flush()
         return self._events.flush()
 
+    def catch_up(self) -> None:
+        """From now on, requests also see all that other clients have written so far."""
+        with Cluster(self.settings) as cluster:
+            ends = cluster.ends(cluster.topic(self._topics.events))
+        self._events.note_offsets({partition: end - 1 for partition, end in ends.items() if end})
+
     def sync(self, timeout: float = limits.LONGEST_WAIT_MS / 1000) -> list[Rejection]:
         """Wait until every write so far has taken effect. Returns those refused since the last call."""
+        self._sightings.flush()
         self.describe(timeout)
-        if self._events.first_append_ms is None:
+        firsts = [first for writer in (self._events, self._sightings) if (first := writer.first_append_ms)]
+        if not firsts:
             return []
         with self._opening:
-            since_ms = self._events.first_append_ms - _CLOCK_SKEW_MS
+            since_ms = min(firsts) - _CLOCK_SKEW_MS
             self._rejected = self._rejected or Tail(self.settings, self._topics.rejected, since_ms)
             mine = (codec.CORRELATION_ID, self._link.token)
             values = dict.fromkeys(record.value for record in self._rejected.until_end() if mine in record.headers)
@@ -177,11 +195,16 @@ class Client:
         faces = (face for page in self._pages({"op": "faces", "person": person}, FacesPage) for face in page.faces)
         return sorted(faces, key=lambda face: face.id)
 
-    def alerts(self, since: float | datetime | None = None) -> Iterator[Alert]:
-        """Watchlist alerts from now on, or from `since`, without end. A repeat has the same `alert_id`."""
-        since_ms = None if since is None else int(plain({"since": since}, None)["since"])
-        records = Tail(self.settings, self._topics.alerts, since_ms).for_ever()
-        return (msgspec.convert(codec.decode(record.value).messages[0], Alert) for record in records)
+    def alerts(self, since: float | datetime | None = None, seconds: float | None = None) -> Iterator[Alert]:
+        """Watchlist alerts from this call on, or from `since`, each once. It ends only after `seconds`."""
+        return _follow(self.alert_feed(since, seconds))
+
+    def alert_feed(self, since: float | datetime | None = None, seconds: float | None = None) -> AlertFeed:
+        """`alerts` for a caller with its own loop."""
+        since_ms = None if since is None else plain({"since": since}, None)["since"]
+        feed = AlertFeed(self.settings, since_ms and milliseconds(since_ms, "since"), seconds)
+        self._feeds.add(feed)
+        return feed
 
     def _pages(self, request: dict[str, Any], kind: type) -> Iterator[Any]:
         cursor = None
@@ -207,6 +230,12 @@ class Client:
             with self._opening:
                 self._asker = self._asker or Asker(self._link)
         return self._asker
+
+
+def _follow(feed: AlertFeed) -> Iterator[Alert]:
+    with closing(feed):
+        while feed.is_open:
+            yield from feed.poll()
 
 
 def _face(face_id: Name, vector: ArrayLike, fields: FaceFields) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Reading a topic outside any group: the rejections and the alerts."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Any
 
 from kafka import TopicPartition
@@ -36,9 +35,4 @@ class Tail:
         with connect.kafka_errors(self._settings):
             ends = self._consumer.end_offsets(self._places)
             while any(self._consumer.position(place) < end for place, end in ends.items()):
-                yield from self.poll()
-
-    def for_ever(self) -> Iterator[Any]:
-        with closing(self):
-            while True:
                 yield from self.poll()

@@ -70,6 +70,12 @@ class Writer:
             self._raise_failures()
             return sorted(self._offsets.items())
 
+    def note_offsets(self, offsets: Mapping[int, int]) -> None:
+        """Count the records up to these among our own, so that requests wait for them."""
+        with self._progress:
+            for partition, offset in offsets.items():
+                self._offsets[partition] = max(offset, self._offsets.get(partition, 0))
+
     def _send_in_order(self, erase: msgspec.Raw) -> None:
         """An erase concerns every partition, and append times order those only to the millisecond."""
         self.flush()
@@ -95,7 +101,7 @@ class Writer:
             if isinstance(outcome, Exception):
                 self._failures.append(outcome)
             elif outcome is not None:
-                self._offsets[outcome.partition] = max(outcome.offset, self._offsets.get(outcome.partition, 0))
+                self.note_offsets({outcome.partition: outcome.offset})
                 self.first_append_ms = min(outcome.timestamp, self.first_append_ms or outcome.timestamp)
             self._progress.notify_all()
 

@@ -1,11 +1,11 @@
 """All that a mirror knows of its faces besides their vectors, as columns by row."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from faceleaf.messages.replies import Face
+from faceleaf.mirror.lookup import Column, Lookup, Ranges, distinct, joined
+from faceleaf.mirror.texts import Texts
 from faceleaf.store.records import Block, key_of, unpack_text
 
 Rows = NDArray[np.int64]
@@ -18,26 +18,25 @@ _FROM_HEADER = {
     "deadline": np.float64,
     "watched": np.bool_,
 }
+_LEAST_BACKLOG = 1024
+_BACKLOG_SHARE = 1 / 64  # a merge reads the whole column, so it must get rarer as the gallery grows
 
 
 class Catalog:
-    """Columns rather than objects: a face costs about 120 bytes, and a filter is a few array comparisons."""
+    """Columns rather than objects: a face costs 49 bytes, its text, 8 for each tag and 4.5 for each column in use."""
 
     def __init__(self) -> None:
         self.size = 0  # one more than the highest row ever used
         self.faces = 0
+        self.texts = Texts()
+        self.tag_columns: list[str] = []  # as many as the most tags on one face
         self._capacity = 0
-        kinds = _FROM_HEADER | {"version": np.uint64, "text": object}
-        self._columns: dict[str, NDArray[Any]] = {name: np.zeros(0, kind) for name, kind in kinds.items()}
-        self._tag_columns: list[str] = []  # as many as the most tags on one face
-        self._next_deadline = np.inf
+        self._columns = {name: np.zeros(0, kind) for name, kind in (_FROM_HEADER | {"version": np.uint64}).items()}
+        self._lookups: dict[str, Lookup] = {}
+        self._first_deadline = np.inf
 
-    def __getitem__(self, name: str) -> NDArray[Any]:
+    def __getitem__(self, name: str) -> Column:
         return self._columns[name][: self.size]
-
-    @property
-    def tags(self) -> list[NDArray[np.uint64]]:
-        return [self[name] for name in self._tag_columns]
 
     def reserve(self, size: int) -> None:
         if size > self._capacity:
@@ -55,21 +54,25 @@ class Catalog:
         for name in _FROM_HEADER:
             self[name][rows] = block.headers[name]
         self["version"][rows] = block.versions
-        self["text"][rows] = np.fromiter(block.texts(), object, len(block))
+        self.texts.put(rows.tolist(), block.texts())
 
         tag_keys = block.tag_keys()
-        while len(self._tag_columns) < tag_keys.shape[1]:
-            self._tag_columns.append(f"tag {len(self._tag_columns)}")
-            self._columns[self._tag_columns[-1]] = np.zeros(self._capacity, np.uint64)
-        for place, column in enumerate(self.tags):
-            column[rows] = tag_keys[:, place] if place < tag_keys.shape[1] else 0
-        self._next_deadline = min(self._next_deadline, _earliest(block.headers["deadline"]))
+        while len(self.tag_columns) < tag_keys.shape[1]:
+            self.tag_columns.append(f"tag {len(self.tag_columns)}")
+            self._columns[self.tag_columns[-1]] = np.zeros(self._capacity, np.uint64)
+        for place, name in enumerate(self.tag_columns):
+            self[name][rows] = tag_keys[:, place] if place < tag_keys.shape[1] else 0
+        deadlines = block.headers["deadline"]
+        self._first_deadline = float(deadlines.min(initial=self._first_deadline, where=deadlines > 0))
+        self._note(rows)
 
     def remove(self, rows: Rows) -> None:
         rows = self.held(rows)
         self.faces -= len(rows)
         for column in self._columns.values():
             column[rows] = 0
+        self.texts.put(rows.tolist(), [b""] * len(rows))
+        self._note(rows)
 
     def held(self, rows: Rows) -> Rows:
         """Those of `rows` that hold a face."""
@@ -78,20 +81,32 @@ class Catalog:
         return held
 
     def face(self, row: int) -> Face:
-        return unpack_text(self._columns["text"][row])
+        return unpack_text(self.texts[row])
+
+    def lookup(self, name: str) -> Lookup:
+        """Made when a column is first searched, so that an unused one costs nothing."""
+        if name not in self._lookups:
+            self._lookups[name] = Lookup(self[name])
+        return self._lookups[name]
+
+    def rows_with(self, name: str, ranges: Ranges) -> Rows:
+        rows = joined(self.lookup(name).candidates(ranges))
+        return distinct(rows[ranges.hold(self[name][rows])])
 
     def row_of(self, face_id: str) -> int | None:
-        rows: list[int] = np.flatnonzero(self["id"] == key_of(face_id)).tolist()
+        rows: list[int] = self.rows_with("id", Ranges.of_keys([key_of(face_id)])).tolist()
         return next((row for row in rows if self.face(row).id == face_id), None)
 
     def take_expired(self, now_ms: float) -> Rows:
         """Rows past their deadline, which the caller must remove."""
-        if now_ms < self._next_deadline:
+        if now_ms < self._first_deadline:
             return np.empty(0, np.int64)
-        deadlines = self["deadline"]
-        self._next_deadline = _earliest(deadlines[deadlines > now_ms])
-        return np.flatnonzero((deadlines > 0) & (deadlines <= now_ms))
+        return self.rows_with("deadline", Ranges.of_times(1, now_ms))
 
-
-def _earliest(deadlines: NDArray[np.float64]) -> float:
-    return float(deadlines.min(initial=np.inf, where=deadlines > 0))
+    def _note(self, rows: Rows) -> None:
+        for name, lookup in self._lookups.items():
+            lookup.note(rows, self[name])
+        if self._lookups:  # one merge at a time, since searches wait for it
+            name, lookup = max(self._lookups.items(), key=lambda entry: entry[1].backlog)
+            if lookup.backlog > max(_LEAST_BACKLOG, self.size * _BACKLOG_SHARE):
+                lookup.merge(self[name])

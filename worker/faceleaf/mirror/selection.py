@@ -1,61 +1,86 @@
 """Which faces a request's filter lets through."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from math import inf, prod
 
 import numpy as np
 from numpy.typing import NDArray
 
 from faceleaf.messages.requests import Filter
 from faceleaf.mirror.catalog import Catalog, Rows
+from faceleaf.mirror.lookup import Ranges, distinct, joined
 from faceleaf.store.records import key_of, tag_key
 
-_SAMPLE = 1024
-_SPREAD = np.random.default_rng(0).random(_SAMPLE)  # not a stride, which cameras taking turns would fall in step with
+_NAMED, _UNNAMED = Ranges.of_keys_after(0), Ranges.of_keys([0])
+_SCAN_ABOVE = 1 / 16  # of the rows: reading a column through is then cheaper than picking from it
 
 
-class Selection:
-    def __init__(self, catalog: Catalog, wanted: Filter | None, named_only: bool) -> None:
-        self._catalog = catalog
-        self._wanted = wanted or Filter()
-        self._named_only = named_only
-        self._cameras = _keys(self._wanted.camera)
-        self._people = _keys(self._wanted.person)
-        self._tags = [tag_key(*tag) for tag in (self._wanted.tags or {}).items()]
+class _Condition:
+    """One of `columns` has a value in `ranges`."""
 
-    def share(self) -> float:
-        """The share of rows that pass, estimated from a sample."""
-        return np.count_nonzero(self.passes((_SPREAD * self._catalog.size).astype(np.int64))) / _SAMPLE
-
-    def mask(self) -> NDArray[np.bool_]:
-        return self.passes(slice(None))
+    def __init__(self, catalog: Catalog, columns: Sequence[str], ranges: Ranges) -> None:
+        self._columns = [catalog[name] for name in columns]
+        self._ranges = ranges
+        self.parts = [part for name in columns for part in catalog.lookup(name).candidates(ranges)]
+        self.most = sum(map(len, self.parts))
 
     def passes(self, rows: Rows | slice) -> NDArray[np.bool_]:
-        """An empty row may pass: the index knows which those are."""
-        catalog, wanted = self._catalog, self._wanted
-        tests = []
-        if self._cameras is not None:
-            tests.append(np.isin(catalog["camera"][rows], self._cameras))
-        if self._people is not None:
-            tests.append(np.isin(catalog["person"][rows], self._people))
-        if wanted.named or self._named_only:
-            tests.append(catalog["person"][rows] != 0)
-        if wanted.named is False:
-            tests.append(catalog["person"][rows] == 0)
-        if wanted.since is not None or wanted.until is not None:
-            seen_at = catalog["seen_at"][rows]
-            tests.append(seen_at >= (wanted.since or 1))  # a face without a time holds 0
-            if wanted.until is not None:
-                tests.append(seen_at <= wanted.until)
-        count = catalog.size if isinstance(rows, slice) else len(rows)
-        for key in self._tags:
-            tests.append(np.zeros(count, bool))
-            for column in catalog.tags:
-                tests[-1] |= column[rows] == key
-        passing: NDArray[np.bool_] = tests.pop() if tests else np.ones(count, bool)
-        for test in tests:
-            passing &= test
+        passing, *others = (self._ranges.hold(column[rows]) for column in self._columns)
+        for other in others:
+            passing |= other
         return passing
 
 
-def _keys(names: Sequence[str | int] | None) -> NDArray[np.uint64] | None:
-    return None if names is None else np.array([key_of(name) for name in names], np.uint64)
+class Selection:
+    """An empty row may pass: the index knows which those are."""
+
+    def __init__(self, catalog: Catalog, wanted: Filter, named_only: bool) -> None:
+        self._size = catalog.size
+        conditions = [_Condition(catalog, *test) for test in _tests(catalog, wanted, named_only)]
+        self._conditions = sorted(conditions, key=lambda condition: condition.most)
+        self.most = self._conditions[0].most if conditions else catalog.size
+        # As if the conditions were independent. A wrong guess costs time, and changes no answer.
+        self.share = prod(min(1, condition.most / max(1, catalog.size)) for condition in conditions)
+
+    def rows(self) -> Rows:
+        """Takes time in proportion to `most`."""
+        return distinct(self._passing_candidates())
+
+    def mask(self) -> NDArray[np.bool_]:
+        if self.most > self._size * _SCAN_ABOVE:
+            return self.passes(slice(None))
+        mask = np.zeros(self._size, bool)
+        mask[self._passing_candidates()] = True
+        return mask
+
+    def passes(self, rows: Rows | slice) -> NDArray[np.bool_]:
+        if not self._conditions:
+            return np.ones(self._size if isinstance(rows, slice) else rows.shape, bool)
+        passing, *others = (condition.passes(rows) for condition in self._conditions)
+        for other in others:
+            passing &= other
+        return passing
+
+    def _passing_candidates(self) -> Rows:
+        rows = joined(self._conditions[0].parts) if self._conditions else np.arange(self._size)
+        for condition in reversed(self._conditions):  # the first passes nearly all of its own candidates
+            rows = rows[condition.passes(rows)]
+        return rows
+
+
+def _tests(catalog: Catalog, wanted: Filter, named_only: bool) -> Iterator[tuple[Sequence[str], Ranges]]:
+    if wanted.camera is not None:
+        yield ["camera"], Ranges.of_keys(map(key_of, wanted.camera))
+    if wanted.person is not None:
+        yield ["person"], Ranges.of_keys(map(key_of, wanted.person))
+    elif wanted.named or named_only:
+        yield ["person"], _NAMED
+    if wanted.named is False:
+        yield ["person"], _UNNAMED
+    if wanted.since is not None or wanted.until is not None:
+        yield ["seen_at"], Ranges.of_times(wanted.since or 1, wanted.until or inf)  # a face without a time holds 0
+    for tag in (wanted.tags or {}).items():
+        if catalog.tag_columns:
+            yield catalog.tag_columns, Ranges.of_keys([tag_key(*tag)])
+        else:
+            yield ["id"], Ranges.of_keys([])

@@ -26,6 +26,14 @@ def unnamed_faces(blocks: Iterable[Block], dim: int, now_ms: float) -> tuple[lis
     return faces, np.concatenate(vectors)
 
 
+def watched_faces(blocks: Iterable[Block], now_ms: float) -> list[Face]:
+    faces = []
+    for block in blocks:
+        if len(rows := np.flatnonzero(_unexpired(block, now_ms) & (block.headers["watched"] != 0))):
+            faces += map(unpack_text, map(block.texts().__getitem__, rows.tolist()))
+    return faces
+
+
 def unnamed_lookalikes(
     scan: Callable[[], Iterable[Block]], person: str, metric: str, max_distance: float
 ) -> list[tuple[Face, float]]:

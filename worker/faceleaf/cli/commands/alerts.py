@@ -1,5 +1,3 @@
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
@@ -13,8 +11,6 @@ from faceleaf.messages.alerts import Alert
 from faceleaf.messages.events import WATCHLIST_TAG
 from faceleaf.settings import Settings
 
-_REMEMBERED = 100_000
-
 
 @click.command()
 @click.option(
@@ -24,30 +20,23 @@ _REMEMBERED = 100_000
     help="Start at an ISO date or time, local unless it names a zone.  [default: now]",
 )
 @click.option("--count", type=click.IntRange(1), help="Stop after this many alerts.")
+@click.option("--seconds", type=click.FloatRange(0), help="Stop after this long; 0 prints what is there and stops.")
 @click.option("--json", "as_json", is_flag=True, help="Print each alert as a line of JSON.")
 @with_settings
-def command(settings: Settings, since: datetime | None, count: int | None, as_json: bool) -> None:
+def command(
+    settings: Settings, since: datetime | None, count: int | None, seconds: float | None, as_json: bool
+) -> None:
     """Print watchlist alerts as they come, each once, until interrupted."""
     from faceleaf.client import Client
 
     with suppress(KeyboardInterrupt), Client(settings=settings) as client:
-        alerts = client.alerts(since and max(0, since.timestamp() * 1000))
+        alerts = client.alerts(since and (since.astimezone() if since.year > 1973 else 0), seconds)
         click.echo(f"following the alerts of {settings.gallery}", err=True)
-        for alert in islice(_each_once(alerts), count):
+        for alert in islice(alerts, count):
             if as_json:
                 print_json(msgspec.to_builtins(alert))
             else:
                 click.echo(printable(_line(alert)))
-
-
-def _each_once(alerts: Iterable[Alert]) -> Iterator[Alert]:
-    seen: OrderedDict[str, None] = OrderedDict()
-    for alert in alerts:
-        if alert.alert_id not in seen:
-            seen[alert.alert_id] = None
-            yield alert
-        if len(seen) > _REMEMBERED:
-            seen.popitem(last=False)
 
 
 def _line(alert: Alert) -> str:

@@ -1,6 +1,6 @@
 import click
 
-from faceleaf.cli.faces import change_faces
+from faceleaf.cli.faces import change_faces, current_client
 from faceleaf.cli.options import with_settings
 from faceleaf.settings import Settings
 
@@ -10,4 +10,5 @@ from faceleaf.settings import Settings
 @with_settings
 def command(settings: Settings, ids: tuple[str, ...]) -> None:
     """Remove stored faces, and wait until it is done."""
-    change_faces(settings, ids, {"op": "delete"}, "deleted")
+    with current_client(settings) as client:
+        change_faces(client, ids, {"op": "delete"}, "deleted")

@@ -3,7 +3,7 @@ from typing import Any
 import click
 from msgspec.structs import asdict
 
-from faceleaf.cli.faces import current_client, faces_of, threshold
+from faceleaf.cli.faces import apply_writes, current_client, faces_of, threshold
 from faceleaf.cli.options import with_settings
 from faceleaf.cli.output import Output, output_options, print_rows, printable
 from faceleaf.settings import Settings
@@ -35,7 +35,7 @@ def command(
             unnamed = []
         client.publish({"op": "delete", "id": face["id"]} for face in unnamed)
         client.erase(person)
-        client.sync()
+        apply_writes(client)
     also = f" and {len(unnamed):,} unnamed ones" if similar else ""
     click.echo(f"erased {len(faces):,} faces of {printable(person)}{also}", err=True)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import click
 from msgspec.structs import asdict
 
-from faceleaf.cli.faces import current_client, threshold
+from faceleaf.cli.faces import apply_writes, current_client, threshold
 from faceleaf.cli.options import with_settings
 from faceleaf.cli.output import Output, output_options, print_rows
 from faceleaf.messages.replies import Face
@@ -57,5 +57,5 @@ def _ask_names(settings: Settings, groups: list[list[Face]]) -> None:
             print_rows(_COLUMNS, map(asdict, faces[:: -(-len(faces) // _SHOWN_WHEN_ASKING)]), "table")
             if person := click.prompt("name (Enter skips, Ctrl-C stops)", "", show_default=False).strip():
                 client.publish({"op": "label", "id": face.id, "person": person} for face in faces)
-                client.sync()
+                apply_writes(client)
                 click.echo(f"labelled {len(faces):,} faces")

@@ -1,6 +1,6 @@
 import click
 
-from faceleaf.cli.faces import change_faces
+from faceleaf.cli.faces import change_faces, current_client
 from faceleaf.cli.options import with_settings
 from faceleaf.cli.output import printable
 from faceleaf.settings import Settings
@@ -16,4 +16,5 @@ def command(settings: Settings, ids: tuple[str, ...], person: str | None, clear:
     if (person is not None) == clear:
         raise click.UsageError("give one of --person and --clear")
     done = "cleared the name" if clear else f"gave the name {printable(person)}"
-    change_faces(settings, ids, {"op": "label", "person": person}, done)
+    with current_client(settings) as client:
+        change_faces(client, ids, {"op": "label", "person": person}, done)

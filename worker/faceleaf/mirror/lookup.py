@@ -1,0 +1,117 @@
+"""Finding the rows that hold given values in a column, without reading the whole column."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+Column = NDArray[Any]
+
+_STEP = 16
+_FEW_RANGES = 8
+
+
+class Ranges(NamedTuple):
+    """Closed ranges of values, ascending and apart."""
+
+    lows: Column
+    highs: Column
+
+    @classmethod
+    def of_keys(cls, keys: Iterable[int]) -> Self:
+        points = np.array(sorted(set(keys)), np.uint64)
+        return cls(points, points)
+
+    @classmethod
+    def of_keys_after(cls, key: int, last: int = 2**64 - 1) -> Self:
+        if key >= last:
+            return cls.of_keys([])
+        return cls(np.array([key + 1], np.uint64), np.array([last], np.uint64))
+
+    @classmethod
+    def of_times(cls, first: float, last: float) -> Self:
+        return cls(np.array([first], np.float64), np.array([last], np.float64)) if first <= last else cls.of_keys([])
+
+    def hold(self, values: Column) -> NDArray[np.bool_]:
+        inside: NDArray[np.bool_]
+        if not 0 < len(self.lows) <= _FEW_RANGES:
+            inside = self.lows.searchsorted(values, "right") > self.highs.searchsorted(values)
+            return inside
+        inside, *others = (
+            values == low if low == high else (values >= low) & (values <= high)
+            for low, high in zip(self.lows.tolist(), self.highs.tolist(), strict=True)
+        )
+        for other in others:
+            inside |= other
+        return inside
+
+
+class _Run(NamedTuple):
+    """Rows in the order of the values that they once held, and every `step`-th of those values."""
+
+    rows: NDArray[np.int32]
+    values: Column
+    step: int
+
+    def parts(self, ranges: Ranges) -> list[NDArray[np.int32]]:
+        if not len(self.rows):
+            return []
+        firsts, ends = self.values.searchsorted(ranges.lows), self.values.searchsorted(ranges.highs, "right")
+        return [
+            self.rows[max(0, (first - 1) * self.step + 1) : end * self.step]
+            for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)
+        ]
+
+
+class Lookup:
+    """4.5 bytes a row. A changed row is entered again in a short second run, and its old entry stays until `merge`."""
+
+    def __init__(self, column: Column) -> None:
+        order = np.argsort(column).astype(np.int32)
+        self._start(order, column)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._recent.rows)
+
+    def candidates(self, ranges: Ranges) -> list[NDArray[np.int32]]:
+        """Views that hold every row with a value in `ranges`, some twice, and a few other rows."""
+        return self._settled.parts(ranges) + self._recent.parts(ranges)
+
+    def value_beyond(self, key: int, rows: int) -> int | None:
+        """The value about so many rows above `key`, if the column goes that far."""
+        values = self._settled.values
+        place = int(values.searchsorted(np.uint64(key), "right")) + rows // _STEP
+        return int(values[place]) if place < len(values) else None
+
+    def note(self, rows: Rows, column: Column) -> None:
+        """The values at `rows` have changed."""
+        recent = self._recent
+        values = np.concatenate([recent.values, column[rows]])
+        order = np.argsort(values, kind="stable")  # linear on what is sorted already
+        self._recent = _Run(np.concatenate([recent.rows, rows], dtype=np.int32)[order], values[order], 1)
+
+    def merge(self, column: Column) -> None:
+        changed = np.zeros(len(column), bool)
+        changed[self._recent.rows] = True
+        kept, fresh = self._settled.rows[~changed[self._settled.rows]], np.flatnonzero(changed)
+        fresh = fresh[np.argsort(column[fresh])]
+        self._start(np.insert(kept, column[kept].searchsorted(column[fresh]), fresh), column)
+
+    def _start(self, order: NDArray[np.int32], column: Column) -> None:
+        self._settled = _Run(order, column[order[::_STEP]], _STEP)
+        self._recent = _Run(np.empty(0, np.int32), np.empty(0, column.dtype), 1)
+
+
+def joined(parts: list[NDArray[np.int32]]) -> Rows:
+    return np.concatenate(parts, dtype=np.int64) if parts else np.empty(0, np.int64)
+
+
+def distinct(rows: Rows) -> Rows:
+    """Several times as fast as `np.unique`, which hashes."""
+    ordered = np.sort(rows)
+    first = np.ones(len(ordered), bool)
+    first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[first]
