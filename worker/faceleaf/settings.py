@@ -5,30 +5,53 @@ import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, FilePath, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, FilePath, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from faceleaf.errors import SetupError
 
 GALLERY_NAME = r"^[a-z0-9][a-z0-9-]{0,62}$"
 
+Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "GSSAPI", "AWS_MSK_IAM"]
+
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="FACELEAF_", env_ignore_empty=True, frozen=True, extra="forbid")
+    model_config = SettingsConfigDict(
+        env_prefix="FACELEAF_", env_ignore_empty=True, frozen=True, extra="forbid", hide_input_in_errors=True
+    )
 
     kafka: str = Field("127.0.0.1:9092", description="Kafka bootstrap servers, separated by commas")
     redis: SecretStr = Field(SecretStr("redis://127.0.0.1:6379"), description="Redis URL")
     gallery: str = Field("faces", pattern=GALLERY_NAME, description="Lower-case letters, digits and hyphens")
 
     kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    kafka_sasl_mechanism: str | None = Field(None, description="PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and so on")
+    kafka_sasl_mechanism: Mechanism | None = None
     kafka_username: str | None = None
     kafka_password: SecretStr | None = None
+    kafka_token_provider: str | None = Field(None, description="For OAUTHBEARER: module:Class of a token provider")
     kafka_ca_file: FilePath | None = Field(None, description="Authority to trust, in place of the system's")
     kafka_cert_file: FilePath | None = Field(None, description="Client certificate")
     kafka_key_file: FilePath | None = Field(None, description="Key of the client certificate")
     kafka_session_timeout: float = Field(6, ge=1, description="Seconds until a silent worker's partitions move")
     kafka_options: dict[str, Any] = Field({}, repr=False, description="More connection options for kafka-python")
+
+    @model_validator(mode="after")
+    def _sign_in_fits_protocol(self) -> Self:
+        """Kafka's clients ignore what their protocol has no use for, and would go on unencrypted or unnamed."""
+        protocol, mechanism = self.kafka_security_protocol, self.kafka_sasl_mechanism
+        if "@" in self.kafka:
+            raise ValueError("kafka takes host:port only; set kafka_username and kafka_password")
+        if "SSL" not in protocol and (self.kafka_ca_file or self.kafka_cert_file or "SSL://" in self.kafka.upper()):
+            raise ValueError(f"{protocol} is not encrypted: set kafka_security_protocol to SSL or SASL_SSL")
+        if self.kafka_key_file and not self.kafka_cert_file:
+            raise ValueError("kafka_key_file needs kafka_cert_file")
+        if "SASL" not in protocol and (mechanism or self.kafka_username or self.kafka_password):
+            raise ValueError(f"{protocol} does not sign in: set kafka_security_protocol to SASL_SSL")
+        if "SASL" in protocol and not mechanism:
+            raise ValueError(f"{protocol} needs kafka_sasl_mechanism, such as PLAIN or SCRAM-SHA-512")
+        if (mechanism or "").startswith(("PLAIN", "SCRAM")) and not (self.kafka_username and self.kafka_password):
+            raise ValueError(f"{mechanism} needs kafka_username and kafka_password")
+        return self
 
     @classmethod
     def load(cls, config: Path | None = None, **given: Any) -> Self:
@@ -43,8 +66,11 @@ class Settings(BaseSettings):
             return cls(**unset | {name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
             raise SetupError(f"bad setting: {explain(error)}") from None
+        except SettingsError:
+            raise SetupError("bad setting: FACELEAF_KAFKA_OPTIONS must be a JSON object") from None
 
 
 def explain(error: ValidationError) -> str:
     """One line, without the offending values, which may be passwords."""
-    return "; ".join(": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
+    faults = ([*map(str, fault["loc"]), fault["msg"].removeprefix("Value error, ")] for fault in error.errors())
+    return "; ".join(map(": ".join, faults))

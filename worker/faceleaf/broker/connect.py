@@ -1,16 +1,27 @@
 """Kafka clients with Faceleaf's defaults, and Kafka's errors as Faceleaf's."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pkgutil import resolve_name
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.errors import AuthorizationError, KafkaError
 
-from faceleaf.errors import Unavailable
+from faceleaf.broker.network import Network
+from faceleaf.errors import SetupError, Unavailable
 from faceleaf.settings import Settings
 
 REQUEST_TIMEOUT_MS = 10_000
+
+_CONNECTION_OPTIONS = set.intersection(
+    *(set(kind.DEFAULT_CONFIG) for kind in (KafkaAdminClient, KafkaConsumer, KafkaProducer))
+)
+
+# At DEBUG kafka-python logs passwords and vectors, so it must not inherit that level from a program's root logger.
+if (_kafka_log := logging.getLogger("kafka")).level == logging.NOTSET:
+    _kafka_log.setLevel(logging.WARNING)
 
 
 @contextmanager
@@ -29,7 +40,6 @@ def admin(settings: Settings) -> KafkaAdminClient:
 
 def producer(settings: Settings, **options: Any) -> KafkaProducer:
     defaults = {
-        "allow_auto_create_topics": False,
         "metrics_enabled": False,
         "batch_size": 256 * 1024,
         "max_block_ms": 5000,
@@ -39,16 +49,18 @@ def producer(settings: Settings, **options: Any) -> KafkaProducer:
 
 
 def close_producer(producer: KafkaProducer, seconds: float = 2) -> None:
-    """Give unsent records a moment, then close regardless: `close` alone stays open if its flush times out."""
+    """Give unsent records a moment, then fail them and close."""
     with suppress(KafkaError):
         producer.flush(seconds)
+    # `close` starts with a flush, and if that times out it raises and leaves the sender running, whatever the timeout.
+    producer._sender.force_close()
+    producer._sender.join(seconds)
     with suppress(KafkaError):
         producer.close(timeout=0)
 
 
 def consumer(settings: Settings, **options: Any) -> KafkaConsumer:
     defaults = {
-        "allow_auto_create_topics": False,
         "metrics_enabled": False,
         "enable_auto_commit": False,
         "auto_offset_reset": "earliest",
@@ -64,15 +76,21 @@ def consumer(settings: Settings, **options: Any) -> KafkaConsumer:
 
 
 def _open(kind: type, settings: Settings, options: dict[str, Any]) -> Any:
+    network = Network()
     try:
-        return kind(**_connection(settings) | options)
+        client = kind(**_connection(settings) | options, kafka_client=network)
     except (KafkaError, ValueError) as error:
+        cause = network.abandon() or error
         raise Unavailable(
-            f"cannot connect to Kafka at {settings.kafka} ({error}); check FACELEAF_KAFKA and the sign-in settings"
+            f"cannot connect to Kafka at {settings.kafka} ({cause}); check FACELEAF_KAFKA and the sign-in settings"
         ) from None
+    network.opened()
+    return client
 
 
 def _connection(settings: Settings) -> dict[str, Any]:
+    if unknown := sorted(settings.kafka_options.keys() - _CONNECTION_OPTIONS):  # kafka-python would quote their values
+        raise SetupError(f"kafka_options has {', '.join(unknown)}, which is no connection option of kafka-python")
     files = {
         "ssl_cafile": settings.kafka_ca_file,
         "ssl_certfile": settings.kafka_cert_file,
@@ -88,6 +106,15 @@ def _connection(settings: Settings) -> dict[str, Any]:
         "sasl_mechanism": settings.kafka_sasl_mechanism,
         "sasl_plain_username": settings.kafka_username,
         "sasl_plain_password": settings.kafka_password and settings.kafka_password.get_secret_value(),
+        "sasl_oauth_token_provider": settings.kafka_token_provider and _token_provider(settings.kafka_token_provider),
         **{name: str(path) for name, path in files.items() if path},
         **settings.kafka_options,
     }
+
+
+def _token_provider(name: str) -> Any:
+    try:
+        make = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SetupError(f"cannot load the kafka_token_provider {name}: {error}") from None
+    return make()

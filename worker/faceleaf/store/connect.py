@@ -36,7 +36,11 @@ def connect(settings: Settings) -> Connection:
     url = settings.redis.get_secret_value()
     try:
         with redis_errors():
-            if urlsplit(url).scheme.endswith(_SENTINEL):
+            parts = urlsplit(url)
+            # A raw /, ? or # ends the address early, so that a part of the password would be dialled as a host.
+            if url.count("@") != parts.netloc.count("@") or (parts.username and parts.password is None):
+                raise ValueError
+            if parts.scheme.endswith(_SENTINEL):
                 return _through_sentinel(url)
             node = Redis.from_url(url, **_OPTIONS)
             if not node.info("cluster").get("cluster_enabled"):
