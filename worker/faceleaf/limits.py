@@ -2,6 +2,7 @@
 
 MAX_DIM = 4096
 MAX_SHARDS = 64
+MAX_PARTITIONS = 4096
 MAX_K = 1000
 MAX_ARRAY = 4096  # messages in one record
 MAX_RECORD_BYTES = 1_000_000  # under Kafka's default for a record batch
@@ -12,7 +13,7 @@ MAX_FILTER_VALUES = 1000
 MAX_MATCHES = 65_536  # the sum of `k` over one array of requests
 MAX_COMPARISONS = 10**9  # faces in the gallery × exact searches, over one array of requests
 MAX_PAGE = 1000  # entries in one page of a listing
-MAX_NESTED_ARRAY = 16_384  # entries of any array inside a msgpack record
+MAX_NESTED_ARRAY = 16_384  # entries of any array or map inside a msgpack record
 
 # The largest number of a vector must lie between these. Floats read in the wrong byte order do not.
 SMALLEST_SCALE = 1e-12

@@ -61,10 +61,11 @@ def _from_msgpack(value: bytes) -> Any:
             unicode_errors="surrogateescape",
             strict_map_key=False,
             max_array_len=limits.MAX_NESTED_ARRAY,
+            max_map_len=limits.MAX_NESTED_ARRAY,
         )
     except msgpack.StackError:
         raise TooLarge("the msgpack is nested too deeply") from None
     except (ValueError, TypeError) as error:
-        if "max_array_len" in str(error):
-            raise TooLarge(f"an array in the record has over {limits.MAX_NESTED_ARRAY:,} entries") from None
+        if "max_array_len" in str(error) or "max_map_len" in str(error):
+            raise TooLarge(f"an array or map in the record has over {limits.MAX_NESTED_ARRAY:,} entries") from None
         raise Malformed("the record is neither one msgpack value nor a JSON object or array") from None

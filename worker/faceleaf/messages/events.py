@@ -1,7 +1,9 @@
 """Events, which change a gallery, and the notice that one was refused."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from faceleaf.gallery import GallerySettings
 from faceleaf.messages import codec, fields, vectors
 from faceleaf.messages.replies import brief
 
-WATCHLIST_TAG = "watchlist"
+WATCHLIST_TAG = fields.WATCHLIST_TAG
 
 
 class Upsert(Struct, gc=False):
@@ -124,14 +126,16 @@ def read_event(message: Any) -> Event:
 
 def check_records(values: Iterable[bytes | None], gallery: GallerySettings) -> Checked:
     """Sort the events in Kafka record values into the good and the bad."""
-    messages: list[tuple[int, int, Any]] = []
     unreadable = []
-    for source, value in enumerate(values):
-        try:
-            messages += [(source, place, message) for place, message in enumerate(codec.decode(value).messages)]
-        except BadInput as error:
-            unreadable.append(Refused(source, 0, None, error))
-    checked = check_messages(messages, gallery)
+
+    def messages() -> Iterator[tuple[int, int, Any]]:  # one record is held decoded at a time
+        for source, value in enumerate(values):
+            try:
+                yield from zip(repeat(source), count(), codec.decode(value).messages)
+            except BadInput as error:
+                unreadable.append(Refused(source, 0, None, _bare(type(error), brief(error))))
+
+    checked = check_messages(messages(), gallery)
     return checked._replace(refused=sorted(unreadable + checked.refused, key=lambda refused: refused[:2]))
 
 
@@ -146,7 +150,7 @@ def check_messages(messages: Iterable[tuple[int, int, Any]], gallery: GallerySet
                 _admit(event, gallery)
             accepted.append((source, place, event))
         except BadInput as error:
-            refused.append(Refused(source, place, _readable_id(message), error))
+            refused.append(Refused(source, place, _readable_id(message), _bare(type(error), brief(error))))
 
     upserts = [(source, place, event) for source, place, event in accepted if isinstance(event, Upsert)]
     stacked = vectors.stack([event.vector for _, _, event in upserts], gallery.dim)
@@ -163,6 +167,12 @@ def _admit(face: Upsert, gallery: GallerySettings) -> None:
     if gallery.min_quality is not None and face.quality is not None and face.quality < gallery.min_quality:
         raise LowQuality(f"`quality` is {face.quality:g}, below the gallery's minimum of {gallery.min_quality:g}")
     face.vector = vectors.read(face.vector, gallery.dim)
+
+
+@lru_cache(256)
+def _bare(kind: type[BadInput], message: str) -> BadInput:
+    """Shared, and without a traceback: one byte of input can be a bad event, and must not cost kilobytes."""
+    return kind(message)
 
 
 def _readable_id(message: Any) -> str | None:

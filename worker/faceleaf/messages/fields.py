@@ -10,6 +10,8 @@ from faceleaf.gallery import GallerySettings
 
 Message = TypeVar("Message")
 
+WATCHLIST_TAG = "watchlist"
+
 # Epoch milliseconds from 1973 to 5138. Seconds fall below that range and microseconds above it.
 _EARLIEST_MS = 10**11
 _LATEST_MS = 10**14
@@ -52,7 +54,7 @@ def name(value: str | int, field: str) -> str:
 
 
 def check_tags(tags: dict[str, str]) -> None:
-    if len(tags) > limits.MAX_TAGS:
+    if len(tags) - (WATCHLIST_TAG in tags) > limits.MAX_TAGS:  # a `watch` event may add that one to any face
         raise TooLarge(f"`tags` has {len(tags):,} entries; the limit is {limits.MAX_TAGS}")
     for key, value in tags.items():
         text(key, "tags")

@@ -40,6 +40,13 @@ class Request(Struct, forbid_unknown_fields=True, kw_only=True):
     after: list[tuple[_Natural, _Natural]] | None = None
     timeout_ms: Annotated[float, Meta(gt=0)] | None = None
 
+    def __post_init__(self) -> None:
+        if self.after and len(self.after) > 1:
+            # A waiting request is checked again and again, so keep only what decides: each partition's last offset.
+            self.after = list(dict(sorted(self.after)).items())
+            if len(self.after) > limits.MAX_PARTITIONS:
+                raise TooLarge(f"`after` names over {limits.MAX_PARTITIONS:,} partitions")
+
     @property
     def timeout(self) -> float:
         """Seconds."""
@@ -59,6 +66,7 @@ class Search(Request):
     model: str | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if (self.vector is None) == (self.id is None):
             raise BadField("a search needs either `vector` or `id`")
         if self.id is not None:
@@ -78,6 +86,7 @@ class Listing(Request, kw_only=True):
     cursor: Annotated[str, Meta(pattern=r"^[0-9a-f]{16}$")] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if (self.limit or 0) > limits.MAX_PAGE:
             raise TooLarge(f"`limit` is over {limits.MAX_PAGE:,}")
 

@@ -46,7 +46,8 @@ def read(vector: Any, dim: int) -> bytes:
         raise BadVector("`vector` is empty")
     other = next((kind for width, kind in _OTHER_WIDTHS.items() if width * dim == len(vector)), None)
     hint = f"; if they are {other}, convert them to float32" if other else ""
-    raise BadVector(f"`vector` has {len(vector):,} bytes, but {dim} float32 numbers take {dim * 4:,}{hint}")
+    size = f"{len(vector):,} bytes" + ("" if len(vector) % 4 else f" ({len(vector) // 4:,} float32 numbers)")
+    raise BadVector(f"`vector` has {size}, but the gallery's dimension is {dim}, which takes {dim * 4:,} bytes{hint}")
 
 
 def stack(vectors: Sequence[bytes], dim: int) -> NDArray[np.float32]:

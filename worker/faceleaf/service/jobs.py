@@ -13,6 +13,10 @@ from faceleaf.messages.requests import DEFAULT_TIMEOUT_MS, Listing, Request, Sea
 QUICK_BATCH = 256  # plain searches that may be answered at a stretch
 _SMALL_GALLERY = 20_000  # faces; any one request on it is quick
 _LARGE_K = 100
+_MANY_LEAVES = 4096
+_MANY_PEOPLE = 20  # each can cost a round of the search
+
+REPLY_TOO_LARGE = Failure.of(TooLarge("the reply is too large for Kafka; lower `k` or `limit`, or split the array"))
 
 
 @dataclass(eq=False, slots=True)
@@ -24,26 +28,50 @@ class Job:
     open: dict[int, Request] = field(default_factory=dict)  # by place: those without an answer yet
     answer_by: float = 0.0  # the last moment at which a reply reaches the least patient caller
     abandoned_at: float = 0.0  # nobody waits any more
+    reply_bytes: int = 0
 
     def settle(self, place: int, answer: Answer) -> None:
+        """Gives up as soon as the reply cannot fit, so that no more of it is computed or held."""
+        if self.reply_bytes > limits.MAX_RECORD_BYTES:
+            return
         self.answers[place] = answer
         self.open.pop(place, None)
+        if self.is_array and not isinstance(answer, Failure):
+            self.reply_bytes += len(codec.encode(answer))
+            if self.reply_bytes > limits.MAX_RECORD_BYTES:
+                self.answers[:] = [REPLY_TOO_LARGE] * len(self.answers)
+                self.open.clear()
 
     def fail(self, error: FaceleafError) -> None:
         for place in list(self.open):
             self.settle(place, Failure.of(error))
 
+    def weight(self, faces: int) -> int:
+        return sum(weight(request, faces) for request in self.open.values())
+
     def is_slow(self, faces: int) -> bool:
-        return sum(weight(request, faces) for request in self.open.values()) > QUICK_BATCH
+        return self.weight(faces) > QUICK_BATCH
+
+    def reply(self, room: int = limits.MAX_RECORD_BYTES) -> bytes:
+        """The answers in the request's encoding, or errors in their place if they take over `room` bytes."""
+        as_json = codec.is_json(self.record.value)
+        value = codec.encode(self.answers if self.is_array else self.answers[0], as_json)
+        if len(value) <= room:
+            return value
+        self.answers[:] = [REPLY_TOO_LARGE] * len(self.answers)
+        return codec.encode(self.answers if self.is_array else REPLY_TOO_LARGE, as_json)
 
 
 def weight(request: Request, faces: int) -> int:
     """A rough cost, in plain searches."""
     if not isinstance(request, Search):
         return QUICK_BATCH + 1 if isinstance(request, Listing) else 1
-    if faces > _SMALL_GALLERY and (request.wanted > _LARGE_K or _scans(request) or _has_long_filter(request)):
+    by_person = request.by == "person"
+    wants_many = request.wanted > (_MANY_PEOPLE if by_person else _LARGE_K)
+    if faces > _SMALL_GALLERY and (wants_many or _scans(request) or _has_long_filter(request)):
         return QUICK_BATCH + 1
-    return 1 + request.wanted // 32 + (4 if request.filter or request.by == "person" or _scans(request) else 0)
+    selecting = 4 + request.wanted // 4 if by_person else 4 if request.filter or _scans(request) else 0
+    return 1 + request.wanted // 32 + min(request.leaves or 0, _MANY_LEAVES) // 128 + selecting
 
 
 def read_job(record: Record, gallery: GallerySettings, faces: int, now: float, age: float) -> Job:
@@ -96,7 +124,7 @@ def _check_cost(job: Job, faces: int) -> None:
 
 
 def _scans(request: Search) -> bool:
-    return bool(request.exact) or (request.recall or 0) > 0.999 or (request.leaves or 0) > 4096
+    return bool(request.exact) or (request.recall or 0) > 0.999 or (request.leaves or 0) > _MANY_LEAVES
 
 
 def _has_long_filter(request: Search) -> bool:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from faceleaf.errors import Timeout
-from faceleaf.messages.events import Delete, Erase, Event, Label
+from faceleaf.messages.events import Delete, Erase, Event, Label, Watch
 from faceleaf.store.lua import Script
 from faceleaf.store.reader import ShardReader
 from faceleaf.store.records import STAMP, Block
@@ -19,6 +19,7 @@ PAGE = 50_000  # marks in one script call, so that Redis stays responsive
 _FOLLOW_EVERY_BLOCKS = 32  # so that the log cannot be trimmed past a long read
 _CATCH_UP_SECONDS = 600
 _NAMING = struct.Struct(f"<{STAMP.size}sQH")
+_ON_A_FACE: dict[bytes, type[Label | Watch]] = {b"l": Label, b"w": Watch}
 
 _cut = Script("shard", "history", "cut", flags="no-writes")
 
@@ -34,14 +35,14 @@ class Cut:
     pending: list[bytes] = field(default_factory=list)
 
     def events(self) -> Iterator[tuple[bytes, Event]]:
-        """The stamped events that would leave these marks, and these labels and erasures waiting."""
+        """The stamped events that would leave these marks, and these labels, watches and erasures waiting."""
         for mark in self.marks:
             yield mark[: STAMP.size], Delete(mark[STAMP.size :].decode())
         for naming in self.pending:
             stamp, _, person_size = _NAMING.unpack_from(naming)
             kind_at = _NAMING.size + person_size
-            person, face_id = msgspec.msgpack.decode(naming[_NAMING.size : kind_at]), naming[kind_at + 1 :].decode()
-            yield stamp, Label(face_id, person) if face_id else Erase(person)
+            name, face_id = msgspec.msgpack.decode(naming[_NAMING.size : kind_at]), naming[kind_at + 1 :].decode()
+            yield stamp, _ON_A_FACE[naming[kind_at : kind_at + 1]](face_id, name) if face_id else Erase(name)
 
 
 class CutReader(ShardReader):

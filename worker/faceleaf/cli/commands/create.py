@@ -8,6 +8,7 @@ from faceleaf.cli.gallery_options import adjustable_options, given_settings
 from faceleaf.cli.options import with_settings
 from faceleaf.errors import BadField
 from faceleaf.gallery import GallerySettings
+from faceleaf.limits import MAX_PARTITIONS
 from faceleaf.service import lifecycle, rights
 from faceleaf.settings import Settings
 from faceleaf.store.connect import connect
@@ -18,7 +19,7 @@ from faceleaf.store.connect import connect
 @click.option("--metric", type=click.Choice(["cosine", "l2", "l1"]), help="[required]")
 @click.option("--model", help="Embedding model that every vector must name.")
 @adjustable_options
-@click.option("--partitions", type=click.IntRange(1, 4096), default=DEFAULT_PARTITIONS, show_default=True)
+@click.option("--partitions", type=click.IntRange(1, MAX_PARTITIONS), default=DEFAULT_PARTITIONS, show_default=True)
 @click.option("--shards", type=int, help="Key groups; use several for a Redis Cluster.  [default: 1]")
 @click.option("--accept-loss", is_flag=True, help="Adopt an events topic whose oldest records are gone.")
 @click.option("--print-topics", is_flag=True, help="Only list the topics and the least rights, for an administrator.")
