@@ -3,41 +3,37 @@
 import os
 import signal
 from contextlib import ExitStack
-from functools import partial
 
-from faceleaf.broker.cluster import Topics
+import psutil
+
 from tests.faults.rig.redises import ask
-from tests.harness import wait_for
 
 WRITE_STEPS = ["read", "refused", "rejection-sent", "confirmed", "half-stored", "stored", "half-settled"]
 
 
-def members(fleet):
-    """How many workers share the events, or None during a rebalance."""
-    group = Topics.group(fleet.gallery.topics.events)
-    described = fleet.gallery.cluster.admin.describe_groups([group])[group]
-    return len(described["members"]) if described["group_state"] == "Stable" else None
+def expect_more(fleet, metric, workers=None, of=all, **labels):
+    """Returns a call that waits until the counter has grown on `all` or `any` of these workers."""
+    before = {worker: worker.metric(metric, **labels) for worker in workers or fleet.workers}
+    return lambda: fleet.eventually(lambda: of(each.metric(metric, **labels) > old for each, old in before.items()))
 
 
-def await_retry(fleet, cause, workers=None):
-    """Returns a call that waits until a worker has logged one more failure with this cause."""
+def expect_reload(fleet, workers=None):
+    return expect_more(fleet, "faceleaf_mirror_loads_total", workers)
 
+
+def expect_log(fleet, event, cause=""):
     def seen():
-        entries = (entry for worker in workers or fleet.workers for entry in worker.logged("retrying"))
-        return sum(cause in entry["cause"] for entry in entries)
+        return sum(cause in entry.get("cause", "") for entry in fleet.logged(event))
 
     before = seen()
-    return lambda: wait_for(lambda: seen() > before)
+    return lambda: fleet.eventually(lambda: seen() > before)
 
 
-def await_errors(fleet, part, workers=None):
-    """Returns a call that waits until this part of a worker has failed once more."""
+def await_group(fleet, size):
+    fleet.eventually(lambda: fleet.members(fleet.gallery.topics.events) == size)
 
-    def seen():
-        return sum(worker.metric("faceleaf_errors_total", part=part) for worker in workers or fleet.workers)
 
-    before = seen()
-    return lambda: wait_for(lambda: seen() > before)
+# Workers
 
 
 def kill_worker(fleet, step):
@@ -48,75 +44,72 @@ def kill_worker(fleet, step):
 
 def pause_worker(fleet, step):
     """It wakes with a batch in hand that another worker has long since stored, and that later events have undone."""
-    sleeper = fleet.worker(fleet.traps.spring(step, "freeze"))
+    sleeper = fleet.traps.spring(step, "freeze")
     try:
+        await_group(fleet, len(fleet.workers) - 1)
         fleet.await_more("delete", 20)
         fleet.await_ingest()
-        wait_for(lambda: members(fleet) == len(fleet.workers) - 1)
     finally:
-        os.kill(sleeper.pid, signal.SIGCONT)
-    wait_for(lambda: members(fleet) == len(fleet.workers))
+        os.kill(sleeper, signal.SIGCONT)
+    await_group(fleet, len(fleet.workers))
 
 
 def join_and_leave(fleet):
-    """A new worker takes the place of an old one, which drains on SIGTERM."""
+    """A new worker takes a share of the events and of the requests. Then an old one drains on SIGTERM."""
     newcomer, leaver = fleet.serve().wait_ready(), fleet.workers[-1]
-    wait_for(lambda: newcomer.metric("faceleaf_events_total") > 0)
+    fleet.eventually(lambda: newcomer.metric("faceleaf_events_total"))
+    fleet.eventually(lambda: newcomer.metric("faceleaf_requests_total", outcome="ok"))
     leaver.terminate()
     assert leaver.wait(60) == 0, leaver.output()
     fleet.workers[-1] = newcomer
 
 
-def roll_back(fleet, number=0):
-    """Redis, or one node of a Cluster, is killed and comes back without its last writes."""
+# Redis
+
+
+def roll_back(fleet, node=0):
+    """A primary is killed, and it or its replica comes back without its last writes."""
     primaries = fleet.redis.primaries
-    lose = fleet.redis.mark(primaries[number % len(primaries)])
+    lose = fleet.redis.mark(primaries[node % len(primaries)])
     fleet.await_more("delete", 10)
     fleet.await_ingest()
-    before = len(fleet.logged("lost writes"))
-    reloaded = await_loads(fleet)
+    fleet.eventually(fleet.every_worker_answers)
+    reloaded = expect_reload(fleet)  # a mirror reloads only if Redis has lost what it showed
     lose()
-    fleet.await_ingest()
     reloaded()
-    return len(fleet.logged("lost writes")) - before
 
 
-def await_loads(fleet, workers=None):
-    """Returns a call that waits until these workers have all read the whole gallery again."""
-    before = {worker: worker.metric("faceleaf_mirror_loads_total") for worker in workers or fleet.workers}
-    return lambda: wait_for(lambda: all(each.metric("faceleaf_mirror_loads_total") > n for each, n in before.items()))
-
-
-def flush(fleet, number=0):
-    primaries, reloaded = fleet.redis.primaries, await_loads(fleet)
-    ask(primaries[number % len(primaries)], "FLUSHALL")
-    wait_for(lambda: all(worker.get("/readyz")[0] == 503 for worker in fleet.workers))
-    fleet.await_more("stale")
+def flush(fleet, node=0):
+    primaries, reloaded = fleet.redis.primaries, expect_reload(fleet)
+    ask(primaries[node % len(primaries)], "FLUSHALL")
+    fleet.eventually(lambda: all(worker.get("/readyz")[0] == 503 for worker in fleet.workers))
+    fleet.eventually(lambda: fleet.traffic.search(own_writes=False, timeout=0.5).result() == "stale")
     fleet.create()
     reloaded()
+    fleet.await_generation(1)
 
 
 def fill(fleet):
-    refused = await_errors(fleet, "ingest")
+    refused = expect_log(fleet, "retrying", "Redis is full")
     with ExitStack() as limits:
         for node in fleet.redis.primaries:
             ask(node, "CONFIG SET", "maxmemory", 1)
             limits.callback(ask, node, "CONFIG SET", "maxmemory", 0)
         refused()
-        wait_for(lambda: any("Redis is full" in entry["cause"] for entry in fleet.logged("retrying")))
-        wait_for(lambda: fleet.traffic.search(own_writes=False, timeout=1).exception())
+        fleet.eventually(lambda: fleet.traffic.search(own_writes=False, timeout=0.5).result() == "stale")
 
 
 def cut_off(fleet, trim_log=False):
     """The first worker's packets to Redis vanish, and the other takes over its events."""
     lonely, proxy = fleet.workers[0], fleet.proxy
-    swallowed, reloaded = proxy.swallowed, await_loads(fleet, [lonely])
-    refused = lonely.metric("faceleaf_requests_total", outcome="stale")
+    swallowed, reloaded = proxy.swallowed, expect_reload(fleet, [lonely])
     proxy.silent = True
     try:
-        wait_for(lambda: lonely.get("/readyz")[0] == 503)
+        fleet.eventually(lambda: lonely.metric("faceleaf_mirror_staleness_seconds") > fleet.traffic.max_staleness)
+        assert lonely.get("/readyz")[0] == 503
+        expect_more(fleet, "faceleaf_requests_total", [lonely], outcome="stale")()
         fleet.await_ingest()
-        wait_for(lambda: lonely.metric("faceleaf_requests_total", outcome="stale") > refused)
+        expect_more(fleet, "faceleaf_requests_total", fleet.workers[1:], outcome="ok")()
         if trim_log:
             assert fleet.gallery.redis.xtrim(fleet.key("log"), maxlen=1, approximate=False)
     finally:
@@ -127,42 +120,83 @@ def cut_off(fleet, trim_log=False):
         reloaded()
 
 
-def lose_replies(fleet):
-    """Redis serves a batch with an upsert, then one with a label or a delete, and the worker never hears."""
-    for kind in (b"u", b"l", b"d"):
-        lost = fleet.proxy.replies_lost
-        fleet.proxy.lose_replies_to.add(b"\r\n$1\r\n%b\r\n" % kind)
-        wait_for(lambda lost=lost: fleet.proxy.replies_lost > lost)
+def lose_reply(fleet, kind):
+    """Redis stores a batch that holds an event of this kind, as apply.lua spells it, and the worker never hears."""
+    lost = fleet.proxy.replies_lost
+    fleet.proxy.lose_replies_to.add(b"\r\n$1\r\n%b\r\n" % kind)
+    fleet.eventually(lambda: fleet.proxy.replies_lost > lost)
+
+
+# Kafka
 
 
 def restart_broker(fleet, kafka, how):
-    noticed = await_errors(fleet, "kafka")
+    noticed = expect_more(fleet, "faceleaf_errors_total", of=any, part="kafka")
     getattr(kafka, how)()
     noticed()
     kafka.start()
 
 
+# The builder
+
+
 def ask_for_rebuild(fleet):
     """One more generation is due, and no other after it."""
-    fleet.gallery.store().generations.report_damage(fleet.head().generation)
+    assert fleet.gallery.store().generations.report_damage(fleet.head().built)
 
 
 def expire_lease(fleet):
-    """Spare the test most of the wait for a lease that nobody renews."""
-    assert fleet.gallery.redis.pexpire(fleet.key("lease"), 200, lt=True) or not fleet.gallery.redis.exists(
-        fleet.key("lease")
-    )
+    """Spare the test the wait for a lease that nobody renews."""
+    assert fleet.gallery.redis.pexpire(fleet.key("lease"), 1, xx=True)
 
 
 def end_builder(fleet, step, action):
-    generation, failures = fleet.await_generation(1), len(fleet.logged("rebuild failed"))
-    with fleet.traps.gate("asking-for-lease"):
-        ask_for_rebuild(fleet)
-        fleet.traps.set(step, action)
-    fleet.traps.await_sprung(step)
-    wait_for(lambda: len(fleet.logged("rebuild failed")) > failures)
-    expire_lease(fleet)
+    generation = fleet.head().generation
+    failed = expect_log(fleet, "rebuild failed", "out of memory" if action == "starve" else "")
+    fleet.traps.spring(step, action, lambda: ask_for_rebuild(fleet))
+    if action == "die":
+        expire_lease(fleet)
+    failed()
     fleet.await_generation(generation + 1)
 
 
-BY_NAME = {f"worker killed: {step}": partial(kill_worker, step=step) for step in WRITE_STEPS}
+def pause_builder(fleet):
+    """It wakes about to publish, after another builder has."""
+    generation, fenced = fleet.head().generation, expect_log(fleet, "rebuild failed", "lost its lease")
+    sleeper = fleet.traps.spring("publishing", "freeze", lambda: ask_for_rebuild(fleet))
+    try:
+        expire_lease(fleet)
+        fleet.await_generation(generation + 1)
+        built = fleet.head().built
+    finally:
+        os.kill(sleeper, signal.SIGCONT)
+    fenced()
+    assert (fleet.head().generation, fleet.head().built) == (generation + 1, built)
+
+
+def race_builders(fleet):
+    generation = fleet.head().generation
+    with fleet.traps.gate("asking-for-lease") as waiting:
+        ask_for_rebuild(fleet)
+        fleet.eventually(lambda: len(waiting()) == len(fleet.workers))
+        builders = waiting()
+    fleet.eventually(lambda: not any(map(psutil.pid_exists, builders)))
+    fleet.await_generation(generation + 1)
+    assert fleet.head().generation == generation + 1
+
+
+def damage_index(fleet):
+    """Garbage in the stored tree and in the faces' stored leaves, found by the next worker to load them."""
+    redis, generation = fleet.gallery.redis, fleet.head().generation
+    noticed = expect_log(fleet, "stored index is damaged")
+    places = [(fleet.key("gallery"), "layout")]
+    places += [(fleet.key("placements"), field) for field in redis.hkeys(fleet.key("placements"))]
+    for key, field in places:
+        stored = bytearray(redis.hget(key, field))
+        stored[len(stored) // 2] ^= 0x40
+        redis.hset(key, field, bytes(stored))
+    fleet.workers[-1].stop()
+    fleet.replace(fleet.workers[-1])
+    noticed()
+    fleet.await_generation(generation + 1)
+    assert fleet.gallery.store().generations.layout(fleet.head().built.checksum)

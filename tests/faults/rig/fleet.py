@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import sys
-from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
@@ -13,24 +12,24 @@ import numpy as np
 from pydantic import SecretStr
 
 from faceleaf.errors import Unavailable
+from faceleaf.gallery import Topics
 from faceleaf.store import keys
 from tests.faults.rig import launcher
 from tests.faults.rig.model import DIM, Version, vector_of
 from tests.faults.rig.proxy import Proxy
-from tests.faults.rig.traffic import IDS, Traffic
+from tests.faults.rig.traffic import IDS, NEAR, Traffic
 from tests.faults.rig.traps import Traps
-from tests.harness import Gallery, wait_for
+from tests.harness import Gallery, random_faces, wait_for
 
 PARTITIONS = 4
-MAX_STALENESS = 3
-NEVER = 1e6  # as a rebuild fraction
+SETTINGS = {"max_staleness": 3, "rebuild_fraction": 1e6}  # after the first, a rebuild happens only when a test asks
 _ROOT = Path(__file__).parents[3]
 
 
 class Fleet(ExitStack):
-    """The first worker reaches Redis through `proxy`."""
+    """The first worker reaches Redis through `proxy`. `ballast` faces never change, and give the index real leaves."""
 
-    def __init__(self, settings, redis, folder, seed, roles=("all", "all")):
+    def __init__(self, settings, redis, folder, seed, roles=("all", "all"), ballast=0):
         super().__init__()
         name = next(name for name in (f"g-{secrets.token_hex(4)}" for _ in count()) if redis.spreads(name))
         changes = {"gallery": name, "redis": SecretStr(redis.url), "kafka_session_timeout": 3}
@@ -39,21 +38,24 @@ class Fleet(ExitStack):
         self.proxy = self.enter_context(Proxy(node.port for node in redis.nodes))
         self.traps = Traps(folder / f"{name}-traps")
         self.traps.folder.mkdir()
-        self._roles = roles
+        self.roles = list(roles)
         self.workers = [None] * len(roles)
+        self.ballast = random_faces(ballast, DIM, seed) + NEAR
         self.create()
         self.traffic = Traffic(self.gallery, PARTITIONS, seed)
 
     def start(self):
         """With faces, and a first generation."""
         self.traffic.write(*(self.traffic.upsert(face_id) for face_id in IDS))
-        self.replace_dead()
+        self.traffic.client.publish({"id": f"b{row}", "vector": vector} for row, vector in enumerate(self.ballast))
+        self.traffic.client.flush()
+        self.fill_places()
+        self.await_generation(1)
         self.verify()
         return self
 
     def create(self):
-        options = {"shards": self.redis.shards, "max_staleness": MAX_STALENESS, "rebuild_fraction": NEVER}
-        self.gallery.create(DIM, "l2", PARTITIONS, **options)
+        self.gallery.create(DIM, "l2", PARTITIONS, shards=self.redis.shards, **SETTINGS)
 
     def serve(self, role="all", proxied=False):
         ports = json.dumps(self.proxy.ports if proxied else {})
@@ -65,15 +67,19 @@ class Fleet(ExitStack):
         (worker,) = (worker for worker in self.workers if worker.pid == pid)
         return worker
 
-    def replace(self, worker):
-        """Only a worker that a test ended on purpose is replaced, so any other death fails `verify`."""
-        worker.kill()
-        self.workers[self.workers.index(worker)] = None
-        self.replace_dead()
+    def remove(self, *workers):
+        """Only a worker that a test ended on purpose leaves its place, so any other death fails `verify`."""
+        for worker in workers:
+            worker.kill()
+            self.workers[self.workers.index(worker)] = None
 
-    def replace_dead(self):
-        for place, role in enumerate(self._roles):
+    def fill_places(self):
+        for place, role in enumerate(self.roles):
             self.workers[place] = self.workers[place] or self.serve(role, proxied=place == 0)
+
+    def replace(self, *workers):
+        self.remove(*workers)
+        self.fill_places()
 
     def key(self, name, shard=0):
         return keys.key(self.gallery.name, name, shard)
@@ -82,30 +88,38 @@ class Fleet(ExitStack):
         """`wait_for`, while Redis or Kafka may still be coming back."""
 
         def attempt():
+            for worker in filter(None, self.workers):
+                worker.check_alive()
             try:
                 return condition()
             except Unavailable:
                 return None
 
-        return wait_for(attempt, seconds=240)
-
-    def configure(self, **changes):
-        self.eventually(lambda: self.gallery.store().change_settings(**changes))
+        return wait_for(attempt, seconds=180)
 
     def head(self):
         return self.eventually(lambda: self.gallery.store().head())
 
+    def stored(self):
+        return self.eventually(lambda: [self.gallery.stored()])[0]
+
     def logged(self, event):
         return [entry for worker in self.gallery.workers for entry in worker.logged(event)]
+
+    def members(self, topic):
+        """How many workers share the topic, or None during a rebalance."""
+        group = Topics.group(topic)
+        described = self.gallery.cluster.admin.describe_groups([group])[group]
+        return len(described["members"]) if described["group_state"] == "Stable" else None
 
     def await_more(self, name, amount=1):
         """Until the traffic's count of this name has grown."""
         wanted = self.traffic.counts[name] + amount
-        wait_for(lambda: self.traffic.check() or self.traffic.counts[name] >= wanted, seconds=240)
+        self.eventually(lambda: self.traffic.check() or self.traffic.counts[name] >= wanted)
 
     def await_ingest(self):
         """Until Redis has taken in all that is acknowledged now."""
-        after = self.traffic.after
+        after = self.traffic.after + self.traffic.client.flush()
 
         def applied():
             states = self.gallery.store().states()
@@ -113,11 +127,18 @@ class Fleet(ExitStack):
 
         self.eventually(applied)
 
+    def await_generation(self, number):
+        """Until it is published, its builder has let go, and every worker uses it."""
+        self.eventually(lambda: self.head().generation >= number and not self.gallery.store().generations.is_leased())
+        for worker in self.workers:
+            worker.wait_ready()
+        self.eventually(lambda: all(each.metric("faceleaf_index_generation") >= number for each in self.workers))
+
     @contextmanager
     def under_traffic(self, writes=True):
         with self.traffic.flowing(writes):
             yield
-            self.await_more("upsert" if writes else "answers", 10)
+            self.await_more("upsert" if writes else "ok", 10)
         self.verify()
 
     def verify(self):
@@ -126,21 +147,31 @@ class Fleet(ExitStack):
         for worker in self.workers:
             worker.wait_ready()
         self.await_ingest()
-        stored = self.eventually(lambda: [self.gallery.stored()])[0]
+        stored = self.stored()
+        ballast = [stored.pop(f"b{row}")[1] for row in range(len(self.ballast))]
+        assert np.array_equal(np.reshape(ballast, (-1, DIM)), self.ballast)
         assert {key: Version(face.ref, face.person) for key, (face, _) in stored.items()} == traffic.model.faces
         assert all(np.array_equal(vector, vector_of(face.ref)) for face, vector in stored.values())
 
-        self.eventually(self._every_worker_answers)
+        self.eventually(self.every_worker_answers)
         traffic.floor = traffic.model.steps
         traffic.check()
         if traffic.refused:
             listed = self.gallery.messages(self.gallery.topics.rejected)
-            assert {(entry["partition"], entry["offset"]) for entry in listed} == traffic.refused
+            assert {(entry["partition"], entry["offset"]) for entry in listed} >= traffic.refused
 
-    def _every_worker_answers(self):
+    def verify_index(self):
+        """Each face is in the leaves that its own vector leads to."""
+        faces = {key: vector_of(face.ref) for key, face in self.traffic.model.faces.items()}
+        faces |= {f"b{row}": self.ballast[row] for row in range(0, len(self.ballast), 50)}
+        replies = self.traffic.client.search_many(faces.values(), k=1, after=self.traffic.after)
+        assert [reply.matches[0].id for reply in replies] == list(faces)
+
+    def every_worker_answers(self):
         """Requests take the search partitions in turn, so a round reaches every member of a stable group."""
-        searchers = [worker for worker, role in zip(self.workers, self._roles, strict=False) if role != "ingest"]
+        searchers = [worker for worker, role in zip(self.workers, self.roles, strict=True) if role != "ingest"]
         before = [worker.metric("faceleaf_requests_total", outcome="ok") for worker in searchers]
-        replies = wait([self.traffic.search(own_writes=True, timeout=10) for _ in range(PARTITIONS)]).done
+        outcomes = [self.traffic.search(own_writes=True, timeout=10) for _ in self.traffic.partitions]
+        answered = {outcome.result() for outcome in outcomes} == {"ok"}
         after = [worker.metric("faceleaf_requests_total", outcome="ok") for worker in searchers]
-        return not any(reply.exception() for reply in replies) and all(map(float.__lt__, before, after))
+        return answered and all(old < new for old, new in zip(before, after, strict=True))

@@ -31,19 +31,26 @@ def wrap(traps, owner, name, before=None, after=None, when=lambda *_: True):
 
 
 def run_worker(traps):
+    from faceleaf.broker.group import GroupReader
     from faceleaf.cli.app import main
-    from faceleaf.service import rebuilds, settler
-    from faceleaf.service.ingest import Ingest
+    from faceleaf.service import rebuilds
     from faceleaf.service.outbox import Outbox
-    from faceleaf.store import Store
+    from faceleaf.store import Store, shard
     from faceleaf.store.shard import Shard
 
-    wrap(traps, Ingest, "_store_batch", before="read", when=lambda *arguments: arguments[4])
-    wrap(traps, Outbox, "reject", "refused", "rejection-sent", lambda _, refused, records: refused)
+    poll = GroupReader.poll
+
+    def trapped_poll(reader, *arguments):
+        if (polled := poll(reader, *arguments)) and reader.topic.endswith(".events"):
+            traps.reach("read")
+        return polled
+
+    GroupReader.poll = trapped_poll
+    wrap(traps, Outbox, "reject", "refused", "rejection-sent", lambda _, refused, *rest: refused)
     wrap(traps, Store, "apply", "confirmed", "stored", lambda *arguments: any(arguments[4]))
-    wrap(traps, Shard, "apply", after="half-stored", when=lambda shard, *rest: shard.number == 0 and rest[3])
-    wrap(traps, Shard, "settle", after="half-settled", when=lambda shard, *_: shard.number == 0)
-    settler.MARK_LIFE_MS = MARK_LIFE_MS
+    wrap(traps, Shard, "apply", after="half-stored", when=lambda own, *rest: own.number == 0 and rest[3])
+    wrap(traps, Shard, "settle", after="half-settled", when=lambda own, *_: own.number == 0)
+    shard.MARK_LIFE_MS = MARK_LIFE_MS
 
     child = rebuilds.Child
     launch = [sys.executable, "-m", MODULE, str(traps.folder), "{}", "builder"]
@@ -57,7 +64,7 @@ def run_builder(traps):
 
     wrap(traps, Generations, "take_lease", before="asking-for-lease")
     wrap(traps, Generations, "write_placement", after="placed")
-    wrap(traps, Generations, "publish", "publishing", "published")
+    wrap(traps, Generations, "publish", before="publishing")
     del sys.argv[1]
     sys.exit(builder_process.main())
 

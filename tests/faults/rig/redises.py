@@ -14,6 +14,7 @@ from faceleaf.local.server import start_together
 from tests.harness import wait_for
 
 _QUICK_SYNC = {"repl-diskless-sync-delay": 0}
+_ONE_JOURNAL = {"auto-aof-rewrite-percentage": 0, "appendfsync": "no"}  # which holds every write that was answered
 
 
 def ask(server, *command):
@@ -64,7 +65,7 @@ class Single(ExitStack):
 
         def lose():
             node.kill()
-            assert journal.stat().st_size > size
+            assert journal.stat().st_size > size, "there were no writes to lose"
             os.truncate(journal, size)
             node.start()
 
@@ -74,7 +75,7 @@ class Single(ExitStack):
         self.nodes = [self._server("node").start()]
 
     def _server(self, name, options=None, sentinel=False):
-        options = ({} if sentinel else _QUICK_SYNC | {"auto-aof-rewrite-percentage": 0}) | (options or {})
+        options = ({} if sentinel else _QUICK_SYNC | _ONE_JOURNAL) | (options or {})
         server = RedisServer(self._folder / name, options=options, sentinel=sentinel)
         self.callback(server.kill)
         return server

@@ -4,7 +4,7 @@ import random
 import time
 from bisect import bisect_left
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count
 from threading import Event
@@ -16,6 +16,7 @@ from tests.faults.rig.model import Model, vector_of
 IDS = [f"f{number}" for number in range(200)]
 PEOPLE = [f"p{number}" for number in range(20)]
 WHOLE = {"k": 1000, "exact": True}
+NEAR = 50  # every face of the model is this close to every query, and no ballast is
 
 _TICK_SECONDS = 0.002  # Kafka's append times order partitions only to the millisecond
 _WRITE_PAUSE = 0.03
@@ -31,6 +32,7 @@ class Traffic:
         self.floor = 0  # every worker has shown this step, so none may ever go behind it
         self.max_staleness = gallery.store().settings.max_staleness
         self.client = gallery.client()
+        self.producer = gallery.producer
         self._gallery = gallery
         self._writes, self._searches = random.Random(seed), random.Random(-seed)
         self._refs = count()
@@ -65,25 +67,34 @@ class Traffic:
         self._step(records)
 
     def search(self, *, own_writes, timeout=60, whole=True):
-        """A future of the reply. Without `own_writes` it may be behind, by up to `max_staleness`."""
+        """A future of `ok` or an error code. Without `own_writes` it may be behind, by up to `max_staleness`."""
         first, offsets = self._acknowledged
         if not own_writes:
             first = max(self.floor, bisect_left(self._acknowledged_at, time.monotonic() - self.max_staleness))
         query = vector_of(f"q{self._searches.randrange(1000)}")
         after = sorted(offsets.items()) if own_writes else None
 
-        def check(reply):
-            if error := reply.exception():
-                self.counts[error.code] += 1
-                if not isinstance(error, Stale | Timeout | Overloaded | Unavailable):
-                    self._wrong.append(repr(error))
-                return
-            self._wrong += self.model.faults_in(reply.result().matches, query, first, self.model.steps, whole)
-            self.counts["answers"] += 1
+        outcome = Future()
 
-        reply = self.client.submit(query, after=after, timeout=timeout, **(WHOLE if whole else {}))
-        reply.add_done_callback(check)
-        return reply
+        def check(reply):
+            code = "ok"
+            try:
+                self._wrong += self.model.faults_in(reply.result().matches, query, first, self.model.steps, whole)
+            except (Stale, Timeout, Overloaded, Unavailable) as error:
+                code = error.code
+            except Exception as error:
+                self._wrong.append(repr(error))
+            self.counts[code] += 1
+            outcome.set_result(code)
+
+        options = WHOLE if whole else {}
+        self.client.submit(query, after=after, timeout=timeout, max_distance=NEAR, **options).add_done_callback(check)
+        return outcome
+
+    def forget_offsets(self):
+        """For a new events topic."""
+        self._acknowledged = (self.model.steps, {})
+        self.refused.clear()
 
     def check(self):
         assert not self._wrong, f"{len(self._wrong)} wrong answers, such as {self._wrong[:3]}"
@@ -122,9 +133,9 @@ class Traffic:
         events = [event for record in records.values() for event in record]
         self.model.take_step(events)
         self.counts.update(event["op"] for event in events)
-        producer, topic = self._gallery.producer, self._gallery.topics.events
+        topic = self._gallery.topics.events
         sent = {
-            partition: producer.send(topic, codec.encode(record), partition=partition, **options)
+            partition: self.producer.send(topic, codec.encode(record), partition=partition, **options)
             for partition, record in records.items()
         }
         offsets = {partition: future.get(240).offset for partition, future in sent.items()}

@@ -12,12 +12,13 @@ class Traps:
     def __init__(self, folder):
         self.folder = folder
 
-    def spring(self, point, action):
+    def spring(self, point, action, provoke=lambda: None):
         """Have the first process that reaches `point` `die`, `freeze` or `starve` there. Returns its id."""
         draft, sprung = self.folder / "draft", f"{point}.sprung.*"
         draft.write_text(action)
         draft.rename(self.folder / f"{point}.set")
-        (proof,) = wait_for(lambda: list(self.folder.glob(sprung)), seconds=240, every=0.01)
+        provoke()
+        (proof,) = wait_for(lambda: list(self.folder.glob(sprung)), every=0.01)
         proof.unlink()
         return int(proof.suffix[1:])
 
