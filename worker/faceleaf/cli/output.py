@@ -6,6 +6,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import wraps
 from itertools import islice
@@ -49,6 +50,21 @@ def print_rows(columns: Sequence[str], rows: Iterable[Row], output: Output) -> N
         writer.writerows([_spreadsheet_cell(_shown(row, column)) for column in columns] for row in rows)
     else:
         _print_table(columns, iter(rows))
+
+
+@contextmanager
+def progress_bar(label: str, shown: bool = True) -> Iterator[Callable[[float, str], None]]:
+    """Call the result with the share that is done and a few words. Drawn on standard error, if that is a terminal."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True, soft_wrap=True)
+    words = TextColumn("{task.description}", markup=False)
+    columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), words
+    hidden = not (shown and console.is_terminal)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
+        task = bar.add_task(printable(label), total=1)
+        yield lambda share, text: bar.update(task, completed=share, description=printable(f"{label}: {text}"))
 
 
 def print_json(value: Any) -> None:

@@ -7,6 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from faceleaf.errors import BadInput
+from faceleaf.files import Reading, load_faces
+from faceleaf.messages import vectors
+
+_FEWEST_FACES = 10
 _MOST_QUERIES = 1000
 
 
@@ -29,8 +34,16 @@ def generated(count: int = 20_000, dim: int = 128) -> Faces:
 
 
 def from_file(path: Path, metric: str) -> Faces:
-    with np.load(path) as arrays:
-        return Faces(arrays["vectors"].astype(np.float32), [str(person) for person in arrays["person"]])
+    """Any bad row is an error, since figures measured on part of a file would mislead."""
+    faces = load_faces(path, reading=Reading(fields=("person",)))
+    if len(faces):
+        faces = faces.without(vectors.faults(faces.vectors, metric))
+    if faces.bad:
+        others = f" (and {len(faces.bad) - 1:,} more bad rows)" if len(faces.bad) > 1 else ""
+        raise BadInput(f"{path.name}, {faces.bad[0]}{others}")
+    if len(faces) < _FEWEST_FACES:
+        raise BadInput(f"{path.name}: the demo needs at least {_FEWEST_FACES} faces, and it has {len(faces)}")
+    return Faces(faces.vectors, faces.column("person"))
 
 
 def hold_out(faces: Faces) -> tuple[Faces, Faces]:

@@ -1,0 +1,99 @@
+"""What the commands that read a file of faces share."""
+
+import codecs
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import click
+
+from faceleaf.cli.output import printable
+from faceleaf.errors import BadInput, WrongModel
+from faceleaf.files import FIELDS, BadRow, Batch, Reading, read_faces
+from faceleaf.messages import vectors
+from faceleaf.messages.replies import Description
+
+BAD_ROWS_STATUS = 3  # 1 is a failure of the whole command, and 2 a mistake in its arguments
+
+_SHORTEST_RUN = 4
+
+
+def pairs(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """A callback for a repeatable KEY=VALUE option."""
+    found: dict[str, str] = {}
+    for key, equals, value in (text.partition("=") for text in values):
+        if not key or not equals:
+            raise click.BadParameter(f"write it as {option.metavar}")
+        if found.setdefault(key, value) != value:
+            raise click.BadParameter(f"{key!r} is given two values")
+    return found
+
+
+def reading_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags that say how to read a file to a command, which receives them as its `reading` argument."""
+
+    @click.option(
+        "--column",
+        "columns",
+        metavar="FIELD=NAME",
+        multiple=True,
+        callback=pairs,
+        help="The file's name for a field, as in person=employee.",
+    )
+    @click.option("--timezone", metavar="ZONE", help="Of times that name none, such as UTC or Europe/Paris.")
+    @click.option("--encoding", metavar="NAME", default="utf-8", show_default=True, help="Of a text file.")
+    @click.option("--missing", metavar="TEXT", multiple=True, help="What stands for no value, such as NA or -1.")
+    @wraps(function)
+    def run(
+        columns: dict[str, str], timezone: str | None, encoding: str, missing: tuple[str, ...], **others: Any
+    ) -> None:
+        if unknown := columns.keys() - {"vector", *FIELDS}:
+            raise click.UsageError(f"--column: {min(unknown)!r} is not one of vector, {', '.join(FIELDS)}")
+        function(reading=Reading(columns, _zone(timezone), _codec(encoding), missing or None), **others)
+
+    return run
+
+
+def batches_for(gallery: Description, path: Path, reading: Reading, model: str | None) -> Iterator[Batch]:
+    """The file's rows that suit this gallery, with `model` on those that name none. Prints the reader's notes."""
+    for batch in read_faces(path, gallery.dim, reading):
+        for note in batch.notes:
+            _say(f"{path.name}: {note}")
+        causes: dict[int, BadInput] = dict(vectors.faults(batch.vectors, gallery.metric))
+        for place, fields in enumerate(batch.fields):
+            named = fields.get("model", model)
+            if gallery.model is not None and named != gallery.model:
+                this = "names none: if it is from that model, give --model" if named is None else f"is from {named!r}"
+                causes[place] = WrongModel(f"the gallery is for the model {gallery.model!r}, and this vector {this}")
+        yield batch.without(causes)
+
+
+def report_bad_rows(path: Path, bad: Iterable[BadRow]) -> None:
+    """Neighbours with one cause share a line, since a fault of a whole column is in every row."""
+    for (_, cause), group in groupby(enumerate(sorted(bad)), lambda entry: (entry[1].row - entry[0], entry[1].cause)):
+        run = [bad_row for _, bad_row in group]
+        for line in [f"rows {run[0].row} to {run[-1].row}: {cause}"] if len(run) >= _SHORTEST_RUN else run:
+            _say(f"{path.name}, {line}")
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr)  # a progress bar replaces sys.stderr, to keep lines above itself
+
+
+def _zone(name: str | None) -> ZoneInfo | None:
+    try:
+        return None if name is None else ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise click.UsageError(f"--timezone: {name!r} is not a zone's name, such as UTC or Europe/Paris") from None
+
+
+def _codec(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise click.UsageError(f"--encoding: {name!r} is not an encoding, such as utf-16 or cp1252") from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
