@@ -17,6 +17,7 @@ from faceleaf.service.watch import Current, GalleryWatch
 from faceleaf.store.generations import Placement
 from faceleaf.store.lua import BrokenLog
 from faceleaf.store.reader import BLOCK_SLOTS, ShardReader
+from faceleaf.store.records import Block
 from faceleaf.store.store import lowest
 
 _IDLE_SECONDS = 0.2
@@ -34,6 +35,8 @@ class Follower:
 
     def step(self) -> None:
         """While Redis is only out of reach, the mirror stays: freshness decides how long it may answer."""
+        if self._copy:
+            self._copy.expire()  # first, since faces expire without Redis too
         try:
             current = self._watch.current()
             if self._copy is None or not self._copy.suits(current):
@@ -99,11 +102,22 @@ class _Copy:
         more = False
         for reader, visible in zip(self._readers, self._visible, strict=True):
             changes = reader.changes()
-            self.mirror.apply(changes.block)
             visible |= changes.visible
+            if changes.more:
+                self.mirror.remove(self._rows_left_behind(changes.block, visible))
+            self.mirror.apply(changes.block)
             more |= changes.more
-        self.mirror.remove(self.mirror.catalog.take_expired(time.time() * 1000))
+        self.expire()
         return more
+
+    def expire(self) -> None:
+        self.mirror.remove(self.mirror.catalog.take_expired(time.time() * 1000))
+
+    def _rows_left_behind(self, block: Block, visible: dict[int, int]) -> Rows:
+        """A record can be newer than the log read so far: its face may have come from a row that we still hold."""
+        read_to = np.array([visible.get(partition, 0) for partition in block.headers["partition"].tolist()], np.uint64)
+        early = block.headers["id"][block.headers["offset"] >= read_to]
+        return np.setdiff1d(np.flatnonzero(np.isin(self.mirror.catalog["id"], early)), block.rows)
 
     def wait(self) -> None:
         # Every batch goes to every shard in order, so the last one's log is enough to wake on.
