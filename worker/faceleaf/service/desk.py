@@ -119,9 +119,11 @@ class Desk:
         faces = self.faces
         batch: list[Job] = []
         turn: Turn = []
+        load = 0
         for job in jobs:
-            if not job.is_slow(faces):
+            if (cost := job.weight(faces)) <= QUICK_BATCH:
                 batch.append(job)
+                load += cost
                 turn += [(job, place, request) for place, request in job.open.items()]
             elif self._refuse_stale([(job, *entry) for entry in job.open.items()]) == []:
                 self._finish([job])
@@ -129,10 +131,10 @@ class Desk:
                 self._slow_turns.put(job)
             else:
                 self._refuse(job)
-            if batch and (len(turn) >= QUICK_BATCH or job is jobs[-1]):
+            if batch and (load >= QUICK_BATCH or job is jobs[-1]):
                 self._answer(turn, slow=False)
                 self._finish(batch)
-                batch, turn = [], []
+                batch, turn, load = [], [], 0
 
     def _answer(self, turn: Turn, slow: bool) -> None:
         # The mirror is taken first and freshness judged under its lock, so the verdict is about this very mirror.

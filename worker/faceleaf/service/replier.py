@@ -1,7 +1,7 @@
 """Sends replies where the request's headers say, and nowhere outside the gallery's reply topics."""
 
 import re
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from queue import Empty, Full, Queue
 from typing import NamedTuple
 
@@ -11,10 +11,9 @@ from kafka.errors import KafkaError
 from faceleaf import limits
 from faceleaf.broker import connect
 from faceleaf.broker.cluster import Cluster
-from faceleaf.errors import TooLarge, Unavailable
+from faceleaf.errors import Unavailable
 from faceleaf.gallery import Topics
 from faceleaf.messages import codec
-from faceleaf.messages.replies import Failure
 from faceleaf.service import metrics
 from faceleaf.service.jobs import Job
 
@@ -53,7 +52,8 @@ class Replier:
             return
         correlation = headers.get(codec.CORRELATION_ID)
         echoed = [] if correlation is None else [(codec.CORRELATION_ID, correlation)]
-        letter = _Letter(topic.decode(), int.from_bytes(partition) if partition else None, echoed, _value(job))
+        value = job.reply(limits.MAX_RECORD_BYTES - len(correlation or b""))
+        letter = _Letter(topic.decode(), int.from_bytes(partition) if partition else None, echoed, value)
         if not self._post(letter):
             try:
                 self._unaddressed.put_nowait(letter)
@@ -88,11 +88,14 @@ class Replier:
         if counts == self._partitions:
             return
         producer = self._connect() if self._partitions else self._producer
-        with connect.kafka_errors(self._cluster.settings):
+        with ExitStack() as undo, connect.kafka_errors(self._cluster.settings):
+            if producer is not self._producer:
+                undo.callback(connect.close_producer, producer)
             producer.config["max_block_ms"] = 5000
             for name in counts:
                 producer.partitions_for(name)
             producer.config["max_block_ms"] = 0
+            undo.pop_all()
         retired, self._producer, self._partitions = self._producer, producer, counts
         if retired is not producer:
             connect.close_producer(retired)
@@ -102,12 +105,3 @@ class Replier:
         return connect.producer(
             self._cluster.settings, acks=1, enable_idempotence=False, delivery_timeout_ms=connect.REQUEST_TIMEOUT_MS
         )
-
-
-def _value(job: Job) -> bytes:
-    as_json = codec.is_json(job.record.value)
-    value = codec.encode(job.answers if job.is_array else job.answers[0], as_json)
-    if len(value) <= limits.MAX_RECORD_BYTES:
-        return value
-    failure = Failure.of(TooLarge("the reply is too large for Kafka; lower `k` or send fewer requests in an array"))
-    return codec.encode([failure] * len(job.answers) if job.is_array else failure, as_json)
