@@ -4,6 +4,9 @@ from collections.abc import Mapping
 
 from faceleaf.broker.cluster import Cluster, Topic
 from faceleaf.errors import SetupError
+from faceleaf.gallery import Topics
+from faceleaf.store.shard import Position
+from faceleaf.store.store import Store
 
 
 class Discontinuity(SetupError):
@@ -29,3 +32,22 @@ def check_offsets(cluster: Cluster, topic: Topic, offsets: Mapping[int, int], wa
             raise Discontinuity(f"{topic.name} no longer holds {missing}, which the gallery lacks", way_out)
         if offset > ends.get(partition, 0):
             raise Discontinuity(f"{topic.name} has lost records of partition {partition} that were applied", way_out)
+
+
+def replay_starts(cluster: Cluster, topic: Topic, accept_loss: bool) -> dict[int, Position]:
+    """Where an empty shard begins."""
+    starts = cluster.starts(topic) if accept_loss else dict.fromkeys(topic.partitions, 0)
+    way_out = "Run `faceleaf restore` with a recent export, or add --accept-loss to start from what Kafka still holds"
+    check_offsets(cluster, topic, starts, way_out)
+    return {partition: Position(offset) for partition, offset in starts.items()}
+
+
+def replay_lost_shards(cluster: Cluster, store: Store, accept_loss: bool) -> bool:
+    """Have ingest fill again the shards that a node of a Cluster has lost. False if there are none."""
+    if lost := [shard for shard in store.shards if shard.is_lost()]:
+        topic = cluster.topic(Topics(store.gallery).events)
+        check_identity(topic, store.head().topic_id)
+        starts = replay_starts(cluster, topic, accept_loss)
+        for shard in lost:
+            shard.start(starts)
+    return bool(lost)

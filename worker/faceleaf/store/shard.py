@@ -68,10 +68,10 @@ class Shard:
         fields = ((f"offset:{part}", at.offset, f"time:{part}", at.time) for part, at in positions.items())
         self.run(_start, secrets.token_bytes(8), *chain.from_iterable(fields))
 
-    def is_started(self) -> bool:
-        """False once its node of a Cluster has lost it."""
+    def is_lost(self) -> bool:
+        """True once its node of a Cluster was flushed, or came back empty."""
         with redis_errors():
-            return bool(self.redis.hget(self.keys["state"], "incarnation") == self.incarnation.encode())
+            return not self.redis.exists(*self.keys.values())
 
     def state(self) -> ShardState:
         flat, visible, head_id, head_token, faces, pending, marks, deadline, oldest_mark = self.run(_state)
