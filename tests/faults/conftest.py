@@ -13,27 +13,28 @@ def pytest_addoption(parser):
 
 
 @contextmanager
-def _fleets(request, settings, folders):
+def _fleets(request, folders):
     with ExitStack() as stack:
 
-        def new_fleet(setup=None, settings=settings, **options):
+        def new_fleet(setup=None, kafka=None, **options):
+            bootstrap = kafka.bootstrap if kafka else request.getfixturevalue("server_settings").kafka
             folder = folders.mktemp("fleet")
             redis = stack.enter_context(SETUPS[setup or request.config.getoption("--redis")](folder))
-            return stack.enter_context(Fleet(settings, redis, folder, request.config.getoption("--seed"), **options))
+            return stack.enter_context(Fleet(bootstrap, redis, folder, request.config.getoption("--seed"), **options))
 
         yield new_fleet
 
 
 @pytest.fixture
-def new_fleet(request, server_settings, tmp_path_factory):
-    """Call it for a `Fleet` on a Redis of its own, not yet started."""
-    with _fleets(request, server_settings, tmp_path_factory) as factory:
+def new_fleet(request, tmp_path_factory):
+    """Call it for a `Fleet` on a Redis of its own, not yet started. `kafka` is a server that the test may harm."""
+    with _fleets(request, tmp_path_factory) as factory:
         yield factory
 
 
 @pytest.fixture(scope="module")
-def new_module_fleet(request, server_settings, tmp_path_factory):
-    with _fleets(request, server_settings, tmp_path_factory) as factory:
+def new_module_fleet(request, tmp_path_factory):
+    with _fleets(request, tmp_path_factory) as factory:
         yield factory
 
 

@@ -9,10 +9,10 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
-from pydantic import SecretStr
 
 from faceleaf.errors import Unavailable
 from faceleaf.gallery import Topics
+from faceleaf.settings import Settings
 from faceleaf.store import keys
 from tests.faults.rig import launcher
 from tests.faults.rig.model import DIM, Version, vector_of
@@ -29,12 +29,12 @@ _ROOT = Path(__file__).parents[3]
 class Fleet(ExitStack):
     """The first worker reaches Redis through `proxy`. `ballast` faces never change, and give the index real leaves."""
 
-    def __init__(self, settings, redis, folder, seed, roles=("all", "all"), ballast=0):
+    def __init__(self, kafka, redis, folder, seed, roles=("all", "all"), ballast=0):
         super().__init__()
         name = next(name for name in (f"g-{secrets.token_hex(4)}" for _ in count()) if redis.spreads(name))
-        changes = {"gallery": name, "redis": SecretStr(redis.url), "kafka_session_timeout": 3}
+        settings = Settings(kafka=kafka, redis=redis.url, gallery=name, kafka_session_timeout=3)
         self.redis = redis
-        self.gallery = self.enter_context(Gallery(settings.model_copy(update=changes), folder))
+        self.gallery = self.enter_context(Gallery(settings, folder))
         self.proxy = self.enter_context(Proxy(node.port for node in redis.nodes))
         self.traps = Traps(folder / f"{name}-traps")
         self.traps.folder.mkdir()
@@ -120,12 +120,11 @@ class Fleet(ExitStack):
     def await_ingest(self):
         """Until Redis has taken in all that is acknowledged now."""
         after = self.traffic.after + self.traffic.client.flush()
+        self.eventually(lambda: self.has_ingested(after))
 
-        def applied():
-            states = self.gallery.store().states()
-            return all(state.visible.get(partition, 0) > offset for state in states for partition, offset in after)
-
-        self.eventually(applied)
+    def has_ingested(self, after):
+        states = self.gallery.store().states()
+        return all(state.visible.get(partition, 0) > offset for state in states for partition, offset in after)
 
     def await_generation(self, number):
         """Until it is published, its builder has let go, and every worker uses it."""

@@ -32,7 +32,6 @@ class Traffic:
         self.floor = 0  # every worker has shown this step, so none may ever go behind it
         self.max_staleness = gallery.store().settings.max_staleness
         self.client = gallery.client()
-        self.producer = gallery.producer
         self._gallery = gallery
         self._writes, self._searches = random.Random(seed), random.Random(-seed)
         self._refs = count()
@@ -91,10 +90,13 @@ class Traffic:
         self.client.submit(query, after=after, timeout=timeout, max_distance=NEAR, **options).add_done_callback(check)
         return outcome
 
-    def forget_offsets(self):
-        """For a new events topic."""
-        self._acknowledged = (self.model.steps, {})
-        self.refused.clear()
+    def reconnect(self, partitions, new_topic=False):
+        """After the events topic has changed."""
+        del self._gallery.producer
+        self.partitions = list(range(partitions))
+        if new_topic:
+            self._acknowledged = (self.model.steps, {})
+            self.refused.clear()
 
     def check(self):
         assert not self._wrong, f"{len(self._wrong)} wrong answers, such as {self._wrong[:3]}"
@@ -133,9 +135,9 @@ class Traffic:
         events = [event for record in records.values() for event in record]
         self.model.take_step(events)
         self.counts.update(event["op"] for event in events)
-        topic = self._gallery.topics.events
+        producer, topic = self._gallery.producer, self._gallery.topics.events
         sent = {
-            partition: self.producer.send(topic, codec.encode(record), partition=partition, **options)
+            partition: producer.send(topic, codec.encode(record), partition=partition, **options)
             for partition, record in records.items()
         }
         offsets = {partition: future.get(240).offset for partition, future in sent.items()}

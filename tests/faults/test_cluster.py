@@ -1,0 +1,34 @@
+"""Faults on a three-node Redis Cluster and behind Sentinel. `--redis` runs the whole suite on either."""
+
+import pytest
+
+from tests.faults.rig import faults
+from tests.faults.rig.redises import ask
+
+
+@pytest.fixture(scope="module")
+def fleet(new_module_fleet):
+    return new_module_fleet("cluster").start()
+
+
+def node_without_the_head(fleet):
+    port = fleet.gallery.redis.get_node_from_key(fleet.key("gallery")).port
+    return next(number for number, node in enumerate(fleet.redis.nodes) if node.port != port)
+
+
+def test_every_node_holds_faces(fleet):
+    assert all(ask(node, "KEYS", "*:faces") for node in fleet.redis.nodes)
+
+
+@pytest.mark.parametrize("fault", [faults.roll_back, faults.flush])
+def test_one_node_loses_writes(fleet, fault):
+    with fleet.under_traffic():
+        fault(fleet, node_without_the_head(fleet))
+
+
+def test_sentinel_fails_over_to_a_replica_that_missed_writes(new_fleet):
+    fleet = new_fleet("sentinel", roles=["all"]).start()
+    before = fleet.redis.primaries
+    with fleet.under_traffic():
+        faults.roll_back(fleet)
+    assert fleet.redis.primaries != before

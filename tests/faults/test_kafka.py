@@ -1,0 +1,189 @@
+"""The broker restarts, its topics change, and clients misuse them."""
+
+import time
+
+import psutil
+import pytest
+from kafka import TopicPartition
+from kafka.admin import ConfigResource, ConfigResourceType
+
+from faceleaf.broker import topics
+from faceleaf.local import KafkaServer
+from faceleaf.messages import codec
+from tests.faults.rig import faults
+from tests.faults.rig.fleet import PARTITIONS
+from tests.faults.rig.model import vector_of
+from tests.harness import wait_for
+
+HOUR_MS = 3_600_000
+REQUEST = {"vector": vector_of("q").tobytes(), "timeout_ms": 60_000}
+
+
+@pytest.fixture(scope="module")
+def kafka(tmp_path_factory):
+    with KafkaServer(tmp_path_factory.mktemp("kafka")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def fleet(new_module_fleet, kafka):
+    return new_module_fleet(kafka=kafka, roles=["ingest", "search"]).start()
+
+
+def ask(gallery, name, reply_topic=None, **options):
+    headers = [(codec.CORRELATION_ID, name), *([(codec.REPLY_TOPIC, reply_topic.encode())] if reply_topic else [])]
+    gallery.send(REQUEST, topic=gallery.topics.search, headers=headers, **options)
+
+
+def answered(gallery):
+    """The correlation ids of the good replies."""
+    records = gallery.records(gallery.topics.replies)
+    good = (record for record in records if "matches" in codec.decode(record.value).messages[0])
+    return {dict(record.headers).get(codec.CORRELATION_ID) for record in good}
+
+
+def assert_stops_loudly(worker, cause):
+    assert worker.wait(120) == 1
+    last_words = worker.output().splitlines()[-1]
+    assert cause in last_words and "faceleaf reattach" in last_words
+
+
+def test_the_broker_is_killed(fleet, kafka):
+    with fleet.under_traffic():
+        faults.restart_broker(fleet, kafka, "kill")
+
+
+@pytest.mark.parametrize("skew_ms", [HOUR_MS, -HOUR_MS])
+def test_clocks_that_are_an_hour_off_have_no_effect(fleet, skew_ms):
+    traffic, now = fleet.traffic, int(time.time() * 1000)
+    traffic.write(traffic.upsert("f1"), traffic.upsert("f2"), partition=1, timestamp_ms=now + skew_ms)
+    traffic.write({"op": "delete", "id": "f1"}, traffic.upsert("f2"), partition=0, timestamp_ms=now - skew_ms)
+    fleet.verify()
+    ask(fleet.gallery, name := b"skew %d" % skew_ms, timestamp_ms=now + skew_ms)
+    wait_for(lambda: name in answered(fleet.gallery))
+
+
+def test_a_reply_goes_to_no_topic_but_an_existing_reply_topic(fleet):
+    gallery, searcher = fleet.gallery, fleet.workers[1]
+    events = gallery.cluster.topic(gallery.topics.events)
+    ends, dropped = gallery.cluster.ends(events), searcher.metric("faceleaf_replies_dropped_total", cause="address")
+    missing = [f"{gallery.topics.replies}.missing-{number}" for number in range(50)]
+    for topic in [events.name, f"{gallery.name}-elsewhere", *missing]:
+        ask(gallery, b"misdirected", topic)
+    # It waits on the same partition, and would be shed if each of those held the worker up for a second.
+    gallery.send(
+        REQUEST | {"timeout_ms": 20_000}, topic=gallery.topics.search, headers=[(codec.CORRELATION_ID, b"next")]
+    )
+
+    wait_for(lambda: b"next" in answered(gallery))
+    wait_for(lambda: searcher.metric("faceleaf_replies_dropped_total", cause="address") == dropped + 52)
+    assert gallery.cluster.ends(events) == ends
+    assert not gallery.cluster.existing([f"{gallery.name}-elsewhere", *missing])
+    assert b"misdirected" not in answered(gallery)
+
+
+def test_a_delete_that_waits_for_ingest_makes_answers_stale_and_its_backlog_stays_in_kafka(fleet):
+    traffic, gallery = fleet.traffic, fleet.gallery
+    traffic.write(traffic.upsert("f3"))
+    fleet.verify()
+    fleet.workers[0].stop()
+    fleet.remove(fleet.workers[0])
+    traffic.write({"op": "delete", "id": "f3"})
+    overdue = time.monotonic() + traffic.max_staleness
+
+    backlog_bytes = 240 * 900_000
+    for number in range(240):
+        traffic.write(traffic.upsert("f4") | {"ignored": bytes(900_000)}, partition=number % PARTITIONS)
+    time.sleep(max(0, overdue - time.monotonic()))
+    assert "f3" in gallery.stored()
+    assert fleet.eventually(lambda: {traffic.search(own_writes=False, timeout=1).result()} - {"timeout"}) == {"stale"}
+
+    with fleet.traps.gate("read") as holding:
+        fleet.fill_places()
+        ingester = psutil.Process(*fleet.eventually(holding))
+        sizes = [ingester.memory_info().rss]
+    fleet.eventually(lambda: sizes.append(ingester.memory_info().rss) or fleet.has_ingested(traffic.after))
+    assert max(sizes) - sizes[0] < backlog_bytes / 2
+    fleet.verify()
+
+
+def test_an_hours_backlog_of_requests_is_shed(fleet):
+    gallery, now = fleet.gallery, int(time.time() * 1000)
+    topic = gallery.topics.search
+
+    def probe():
+        return gallery.producer.send(topic, b"[]", partition=1, timestamp_ms=now - HOUR_MS).get(60)
+
+    def stamp_by(clock):
+        configs = {"message.timestamp.type": clock, "retention.ms": str(2 * HOUR_MS)}
+        gallery.cluster.admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, configs)])
+        wait_for(lambda: (probe().timestamp == now - HOUR_MS) == (clock == "CreateTime"))
+
+    def flood(request, times):
+        value, headers = codec.encode(request), [(codec.CORRELATION_ID, b"expired")]
+        sent = [gallery.producer.send(topic, value, headers=headers, partition=0, timestamp_ms=at) for at in times]
+        return [future.get(60) for future in sent]
+
+    fleet.workers[1].stop()
+    fleet.remove(fleet.workers[1])
+    stamp_by("CreateTime")  # the only way to date requests back
+    assert flood(REQUEST, range(now - HOUR_MS, now - 120_000, 1000))[0].timestamp == now - HOUR_MS
+    stamp_by("LogAppendTime")
+    flood(REQUEST | {"timeout_ms": 1}, [now] * 500)
+    ask(gallery, b"fresh")
+
+    fleet.fill_places()
+    wait_for(lambda: b"fresh" in answered(gallery), every=0.5)
+    assert b"expired" not in answered(gallery)
+    assert 0 < fleet.workers[1].metric("faceleaf_requests_total", outcome="shed") < 1000, "old ones go unread"
+
+
+def test_added_partitions_are_read(fleet):
+    gallery, traffic = fleet.gallery, fleet.traffic
+    gallery.cluster.admin.create_partitions(
+        {gallery.topics.events: PARTITIONS + 2, gallery.topics.search: PARTITIONS + 2}
+    )
+    wait_for(lambda: len(gallery.cluster.topic(gallery.topics.search).partitions) > PARTITIONS)
+    traffic.reconnect(PARTITIONS + 2)
+    traffic.write(traffic.upsert("f5"), partition=PARTITIONS + 1)
+    traffic.client = gallery.client()
+    with fleet.under_traffic():
+        ask(gallery, b"on a new partition", partition=PARTITIONS + 1)
+    wait_for(lambda: b"on a new partition" in answered(gallery))
+    assert gallery.store().positions()[PARTITIONS + 1].offset
+
+
+def test_records_that_kafka_dropped_unread_stop_ingest_until_reattached(fleet):
+    gallery, ingester = fleet.gallery, fleet.workers[0]
+    with fleet.traps.gate("read") as holding:
+        fleet.traffic.write(fleet.traffic.upsert("f6"))
+        fleet.eventually(holding)
+        # More than a fetch that is already under way can bring. They change nothing, so the model still holds.
+        for _ in range(4):
+            _, offset = gallery.send({"op": "delete", "id": "nobody", "ignored": bytes(900_000)})
+        gallery.cluster.admin.delete_records({TopicPartition(gallery.topics.events, 0): offset + 1})
+    assert_stops_loudly(ingester, "no longer holds")
+
+    gallery.run("reattach", "--yes")
+    fleet.replace(ingester)
+    fleet.verify()
+
+
+def test_a_topic_that_was_made_again_stops_workers_until_reattached(fleet):
+    gallery, admin = fleet.gallery, fleet.gallery.cluster.admin
+    old = gallery.cluster.topic(gallery.topics.events)
+    admin.delete_topics([old.name])
+    wait_for(lambda: not gallery.cluster.existing([old.name]))
+    topics.create_missing(gallery.cluster, topics.plans(gallery.name, PARTITIONS))
+    assert gallery.cluster.topic(old.name).id != old.id
+    late = fleet.serve("search")
+    for worker in fleet.workers:
+        assert_stops_loudly(worker, "was deleted")
+    assert_stops_loudly(late, "made again")
+
+    gallery.run("reattach", "--yes")
+    fleet.traffic.reconnect(PARTITIONS, new_topic=True)
+    fleet.replace(*fleet.workers)
+    fleet.verify()
+    with fleet.under_traffic():
+        pass
