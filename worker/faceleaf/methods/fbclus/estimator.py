@@ -36,8 +36,8 @@ class FBCLUS(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         Cells across the low-pass mask, and across the structuring element.
     filter : {"gaussian", "butterworth", "ideal"}
     thresholds : {"adaptive", "single", "multiple"} or rising numbers
-        One for each cluster, the first valley of the density histogram, all its valleys, or these multiples of
-        the median point's density.
+        One for each cluster, the first valley of the density histogram, all its valleys, or these densities, in
+        points a cell.
     shape : {"auto", "box", "cross"}
         Of the mask and the element; "auto" is a box in up to three dimensions.
     min_cluster_size : int or None
@@ -113,7 +113,7 @@ class FBCLUS(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
     def _band_thresholds(self, field: Field) -> Floats:
         if not isinstance(self.thresholds, str):
-            return field.quantile(0.5) * np.asarray(self.thresholds, dtype=np.float64)
+            return np.asarray(self.thresholds, dtype=np.float64)
         found = valleys(field)[: 1 if self.thresholds == "single" else None]
         return found if len(found) else np.array([field.quantile(0.5) / 2])  # the density at an even cluster's edge
 

@@ -5,15 +5,19 @@ from numba import njit
 
 from faceleaf.methods.fbclus.field import Field, Links
 from faceleaf.methods.fbclus.grid import Floats, Ints
+from faceleaf.methods.fbclus.masks import design
 from faceleaf.methods.fbclus.survey import ball_density
 
 ELEMENT_RADIUS = 2.0  # the largest, in sigmas of the mask
 ELEMENT_SHARE = 0.3  # the element covers this share of the mask's points at each threshold
 ELEMENT_POINTS = 9  # and no fewer than these
-VALLEY = 0.7  # clusters stay apart if they meet below this share of the thinner one's mean density
-CONFIDENCE = 0.9  # and the square roots of those counts differ by this much; chance gives each an error of 0.5
+VALLEY = 0.8  # clusters stay apart if they meet below this share of the thinner one's mean bulk
+CONFIDENCE = 0.5  # and the square roots of those counts differ by more than their standard error
+BULK_VOLUME = 4  # times the mask's
+BULK_RADIUS = 2.0  # in sigmas of that wider mask
 THIN = 2.25  # a cell this many deviations below its cluster's median density is dropped
 NOISY = 20  # unless it is this many times denser than the background
+RIBBON = 0.6  # a ribbon's bulk over its density; on a line, every cluster is one
 STEPS_PER_DOUBLING = 64
 
 
@@ -34,12 +38,20 @@ def flood(field: Field, floor: float, background: float, point_density: float, c
     labels = _merge(
         links[dense[order]],
         level[order] / point_density,
-        field.density / point_density,
+        _bulk(field) / point_density,
         field.cells.counts,
-        field.min_cluster_size, VALLEY, CONFIDENCE
+        field.min_cluster_size,
     )
     labels = _without_thin(field, field.without_tiny(np.where(field.density >= floor, labels, -1)), background)
     return field.bordered(labels, links, gaps)
+
+
+def _bulk(field: Field) -> Floats:
+    """The density under a wider mask. It is low along a ribbon, so that a chance dip there is not taken for a neck."""
+    dim = field.cells.places.shape[1]
+    sigma = field.sigma * BULK_VOLUME ** (1 / max(dim, 2))
+    bulk = field.cells.convolve(*design("gaussian", sigma, field.shape, max(1, round(BULK_RADIUS * sigma)), dim))
+    return bulk * RIBBON if dim == 1 else bulk
 
 
 def _without_thin(field: Field, labels: Ints, background: float) -> Ints:
@@ -65,10 +77,10 @@ def _root(parent: Ints, cell: int) -> int:
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _merge(links: Links, levels: Floats, density: Floats, counts: Ints, min_size: int, VALLEY, CONFIDENCE) -> Ints:
+def _merge(links: Links, levels: Floats, bulk: Floats, counts: Ints, min_size: int) -> Ints:
     """Join cells along the links, densest first, but never two clusters with a clear valley between them."""
     parent = np.arange(len(counts))
-    size, mass = counts.copy(), density * counts
+    size, mass = counts.copy(), bulk * counts
     for link in range(len(links)):
         one, other = _root(parent, links[link, 0]), _root(parent, links[link, 1])
         if one == other:

@@ -12,7 +12,7 @@ from faceleaf.methods.fbclus.grid import Floats
 NEIGHBOURS = 30
 FULL_SAMPLE = 10_000  # points; past it the sample grows as a cube root, so the mask covers ever more points
 PROBES = 300
-PAIRS=1;Q=.9;SPAN=(.25,.75)
+EMPTIER = 0.9  # a quantile over random spots in the data's box, of the distance to the points
 BACKGROUND_NEIGHBOURS = 4
 
 
@@ -34,11 +34,7 @@ class Survey:
         neighbours = min(round(0.8 * len(sampled) ** 0.5), most, len(sampled) - 1)
         radius = np.median(tree.query(sampled[:PROBES], k=[neighbours + 1])[0])
         spots = np.random.default_rng(0).uniform(low, high, (PROBES, len(low)))
-        if PAIRS:
-            rng = np.random.default_rng(0)
-            one, other = sampled[rng.integers(len(sampled), size=(2, PROBES))]
-            spots = one + (other - one) * rng.uniform(*SPAN, (PROBES, 1))
-        void_radius = np.quantile(tree.query(spots, k=[min(BACKGROUND_NEIGHBOURS, len(sampled))])[0], Q)
+        void_radius = np.quantile(tree.query(spots, k=[min(BACKGROUND_NEIGHBOURS, len(sampled))])[0], EMPTIER)
         return cls(
             middle, float(radius) or 1.0, neighbours * weight, float(void_radius), BACKGROUND_NEIGHBOURS * weight
         )
