@@ -106,7 +106,9 @@ def test_a_killed_export_leaves_the_good_one(small, path, ending, partials):
         "import signal; from faceleaf.backup.snapshot import SnapshotWriter; from faceleaf.cli.app import main;"
         f"SnapshotWriter.finish = lambda self: signal.raise_signal({int(ending)}); main()"
     )
-    with Child([sys.executable, "-c", program, "export", path], env=os.environ | small.env, stderr=subprocess.PIPE) as run:
+    with Child(
+        [sys.executable, "-c", program, "export", path], env=os.environ | small.env, stderr=subprocess.PIPE
+    ) as run:
         assert run.wait(120) != 0
     assert path.read_bytes() == good
     assert [left.stat().st_mode & 0o777 for left in path.parent.glob("*.partial")] == [0o600] * partials

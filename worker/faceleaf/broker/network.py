@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kafka.errors import SaslAuthenticationFailedError, UnsupportedSaslMechanismError
+from kafka.errors import KafkaConnectionError, SaslAuthenticationFailedError, UnsupportedSaslMechanismError
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
@@ -22,10 +22,14 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
         if isinstance(self.refusal, _FINAL):
             raise self.refusal
         connection = super().get_connection(*arguments, **options)
-        connection.init_future.add_errback(self._note)
+        connection.init_future.add_errback(self._note, connection)
         return connection
 
-    def _note(self, error: Exception) -> None:
+    def _note(self, connection: Any, error: Exception) -> None:
+        was_greeted = connection.broker_version_data is not self.broker_version_data
+        # A broker hangs up as it refuses a sign-in, and kafka-python drops what arrives together with the hang-up.
+        if isinstance(error, KafkaConnectionError) and connection.sasl_enabled and was_greeted:
+            error = SaslAuthenticationFailedError("Authentication failed: the broker hung up during the sign-in")
         # The first, since the last attempt is cut short by the deadline.
         if self.refusal is None or isinstance(error, _FINAL):
             self.refusal = error

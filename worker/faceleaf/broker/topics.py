@@ -98,7 +98,7 @@ def _problems(name: str, topics: Topics, configs: dict[str, str]) -> Iterator[st
         yield "trusts its senders' clocks: set message.timestamp.type=LogAppendTime"
     if "compact" in configs.get("cleanup.policy", ""):
         yield "is compacted, which drops records: set cleanup.policy=delete"
-    if int(configs.get("retention.ms", 0)) < 0:
+    if is_read_by_workers and int(configs.get("retention.ms", 0)) < 0:
         yield "keeps records for ever, so an erased face would never leave Kafka: set retention.ms"
     if name == topics.events and configs.get("unclean.leader.election.enable") == "true":
         yield "may lose acknowledged events: set unclean.leader.election.enable=false"

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.doors.locked import Certificates, LockedKafka, LockedRedis
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture(scope="module")
+def locked_kafka(certificates, tmp_path_factory):
+    with LockedKafka(tmp_path_factory.mktemp("kafka"), certificates) as server:
+        server.add_scram_users()
+        yield server
+
+
+@pytest.fixture(scope="module")
+def locked_redis(certificates, tmp_path_factory):
+    with LockedRedis(tmp_path_factory.mktemp("redis"), certificates) as server:
+        yield server
