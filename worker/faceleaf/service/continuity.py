@@ -34,6 +34,31 @@ def check_offsets(cluster: Cluster, topic: Topic, offsets: Mapping[int, int], wa
             raise Discontinuity(f"{topic.name} has lost records of partition {partition} that were applied", way_out)
 
 
+def rewound(cluster: Cluster, topic: Topic, positions: Mapping[int, Position]) -> dict[int, int]:
+    """The partitions that lost applied records, as in a power cut, each with the offset at which its new ones begin.
+
+    New records may since have taken the lost ones' offsets. They give themselves away by being later than all that
+    was applied. So are transaction markers, which is why a suspect range is read.
+    """
+    applied = {partition: at for partition, at in positions.items() if at.offset and partition in topic.partitions}
+    ends = cluster.ends(topic)
+    later = cluster.each_first_since(topic, {partition: at.time + 1 for partition, at in applied.items()})
+    return {
+        partition: later[partition]
+        for partition, (offset, time) in applied.items()
+        if offset > ends[partition]
+        or (later[partition] < offset and cluster.holds_later(topic, partition, range(later[partition], offset), time))
+    }
+
+
+def check_history(cluster: Cluster, topic: Topic, store: Store) -> None:
+    check_identity(topic, store.head().topic_id)
+    # The shard that has come furthest vouches for the others.
+    by_offset = sorted((at, partition) for state in store.states() for partition, at in state.positions.items())
+    if lost := rewound(cluster, topic, {partition: at for at, partition in by_offset}):
+        raise Discontinuity(f"{topic.name} has lost records of partition {min(lost)} that were applied", _WAY_OUT)
+
+
 def replay_starts(cluster: Cluster, topic: Topic, accept_loss: bool) -> dict[int, Position]:
     """Where an empty shard begins."""
     starts = cluster.starts(topic) if accept_loss else dict.fromkeys(topic.partitions, 0)

@@ -60,7 +60,7 @@ class Ingest:
     def _resume(self, store: Store, partitions: list[int]) -> dict[int, int]:
         """Redis alone says where to read from."""
         topic = self._cluster.topic(self._topic)
-        continuity.check_identity(topic, store.head().topic_id)
+        continuity.check_history(self._cluster, topic, store)
         stored = store.positions()
         self._positions |= {partition: stored.get(partition, Position()) for partition in partitions}
         offsets = {partition: self._positions[partition].offset for partition in partitions}

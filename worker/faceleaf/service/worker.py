@@ -12,7 +12,7 @@ from typing import Literal
 from threadpoolctl import threadpool_limits
 
 from faceleaf.broker import topics
-from faceleaf.broker.cluster import Cluster, MissingTopic
+from faceleaf.broker.cluster import Cluster, MissingTopic, Topic
 from faceleaf.errors import FaceleafError, SetupError
 from faceleaf.gallery import Topics
 from faceleaf.index import warm_up
@@ -57,6 +57,7 @@ class Worker:
         self._audit = Audit(self._follower, self.stop)
         self._ingest: Ingest | None = None
         self._intake: Intake | None = None
+        self._checked_topic: Topic | None = None
         self._started = time.monotonic()
 
     def why_not_ready(self) -> str | None:
@@ -126,14 +127,17 @@ class Worker:
         front.start("watchlist", Watchlist(self._cluster, self._watch, self._follower, self._freshness, self.stop).run)
 
     def _watch_kafka(self, stop: Event) -> None:
-        asked_at, stored_id = time.monotonic(), self._watch.current().head.topic_id
+        asked_at, current = time.monotonic(), self._watch.current()
         try:
             topic = self._cluster.topic(self._events)
         except MissingTopic:
             raise SetupError(
                 f"the topic {self._events} was deleted. Run `faceleaf create` to make it, then `faceleaf reattach`"
             ) from None
-        continuity.check_identity(topic, stored_id)
+        continuity.check_identity(topic, current.head.topic_id)
+        if topic != self._checked_topic:  # a new leader may lack records that the old one had
+            continuity.check_history(self._cluster, topic, current.store)
+            self._checked_topic = topic
         self._freshness.note_ends(asked_at, self._cluster.ends(topic))
         recent = self._role == "ingest" or self._freshness.is_recent(asked_at, self._watch.settings.max_staleness)
         stop.wait(min(1, self._watch.settings.max_staleness / 4) if recent else 0.2)
