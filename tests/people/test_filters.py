@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from faceleaf.mirror.lookup import Lookup, Ranges, joined
+from faceleaf.mirror.lookup import Lookup, Ranges
 from tests.harness import random_faces
 from tests.people.mirrors import Mirrored, search_request
 
@@ -181,6 +181,6 @@ def test_a_look_up_reads_little_more_than_it_finds():
     column = np.random.default_rng(0).integers(1, 2**64, 100_000, np.uint64)
     lookup = Lookup(column)
     for row in (0, 99_999, int(column.argmin()), int(column.argmax())):
-        candidates = joined(lookup.candidates(Ranges.of_keys([int(column[row])])))
+        candidates = lookup.candidates(Ranges.of_keys([int(column[row])]))
         assert row in candidates
         assert len(candidates) <= 32

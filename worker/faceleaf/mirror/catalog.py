@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceleaf.messages.replies import Face
-from faceleaf.mirror.lookup import Column, Lookup, Ranges, distinct, joined
+from faceleaf.mirror.lookup import Column, Lookup, Ranges, distinct
 from faceleaf.mirror.texts import Texts
 from faceleaf.store.records import Block, key_of, unpack_text
 
@@ -90,7 +90,7 @@ class Catalog:
         return self._lookups[name]
 
     def rows_with(self, name: str, ranges: Ranges) -> Rows:
-        rows = joined(self.lookup(name).candidates(ranges))
+        rows = self.lookup(name).candidates(ranges)
         return distinct(rows[ranges.hold(self[name][rows])])
 
     def row_of(self, face_id: str) -> int | None:

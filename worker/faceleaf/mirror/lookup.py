@@ -36,6 +36,7 @@ class Ranges(NamedTuple):
 
     def hold(self, values: Column) -> NDArray[np.bool_]:
         inside: NDArray[np.bool_]
+        others: list[NDArray[np.bool_]]
         if not 0 < len(self.lows) <= _FEW_RANGES:
             inside = self.lows.searchsorted(values, "right") > self.highs.searchsorted(values)
             return inside
@@ -55,18 +56,31 @@ class _Run(NamedTuple):
     values: Column
     step: int
 
-    def parts(self, ranges: Ranges) -> list[NDArray[np.int32]]:
+    def count(self, ranges: Ranges) -> int:
+        """At least as many as `candidates` gives."""
+        if not len(self.rows):
+            return 0
+        steps = self.values.searchsorted(ranges.highs, "right") - self.values.searchsorted(ranges.lows)
+        return int(sum(steps.tolist())) * self.step + len(steps) * (self.step - 1)
+
+    def candidates(self, ranges: Ranges) -> list[NDArray[np.int32]]:
         if not len(self.rows):
             return []
         firsts, ends = self.values.searchsorted(ranges.lows), self.values.searchsorted(ranges.highs, "right")
-        return [
-            self.rows[max(0, (first - 1) * self.step + 1) : end * self.step]
-            for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)
-        ]
+        if len(firsts) <= _FEW_RANGES:
+            spans = zip(firsts.tolist(), ends.tolist(), strict=True)
+            return [self.rows[max(0, (first - 1) * self.step + 1) : end * self.step] for first, end in spans]
+        starts = (firsts - 1) * self.step + 1
+        sizes = ends * self.step - starts
+        places = np.repeat(starts + sizes - sizes.cumsum(), sizes)
+        return [self.rows.take(places + np.arange(len(places)), mode="clip")]
 
 
 class Lookup:
     """4.5 bytes a row. A changed row is entered again in a short second run, and its old entry stays until `merge`."""
+
+    _settled: _Run
+    _recent: _Run
 
     def __init__(self, column: Column) -> None:
         order = np.argsort(column).astype(np.int32)
@@ -76,9 +90,14 @@ class Lookup:
     def backlog(self) -> int:
         return len(self._recent.rows)
 
-    def candidates(self, ranges: Ranges) -> list[NDArray[np.int32]]:
-        """Views that hold every row with a value in `ranges`, some twice, and a few other rows."""
-        return self._settled.parts(ranges) + self._recent.parts(ranges)
+    def count(self, ranges: Ranges) -> int:
+        """No more rows than this have a value in `ranges`."""
+        return self._settled.count(ranges) + self._recent.count(ranges)
+
+    def candidates(self, ranges: Ranges) -> Rows:
+        """Every row with a value in `ranges`, some of them twice, and a few other rows."""
+        parts = self._settled.candidates(ranges) + self._recent.candidates(ranges)
+        return np.concatenate(parts, dtype=np.int64) if parts else np.empty(0, np.int64)
 
     def value_beyond(self, key: int, rows: int) -> int | None:
         """The value about so many rows above `key`, if the column goes that far."""
@@ -103,10 +122,6 @@ class Lookup:
     def _start(self, order: NDArray[np.int32], column: Column) -> None:
         self._settled = _Run(order, column[order[::_STEP]], _STEP)
         self._recent = _Run(np.empty(0, np.int32), np.empty(0, column.dtype), 1)
-
-
-def joined(parts: list[NDArray[np.int32]]) -> Rows:
-    return np.concatenate(parts, dtype=np.int64) if parts else np.empty(0, np.int64)
 
 
 def distinct(rows: Rows) -> Rows:

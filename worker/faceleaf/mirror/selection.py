@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from faceleaf.messages.requests import Filter
 from faceleaf.mirror.catalog import Catalog, Rows
-from faceleaf.mirror.lookup import Ranges, distinct, joined
+from faceleaf.mirror.lookup import Ranges, distinct
 from faceleaf.store.records import key_of, tag_key
 
 _NAMED, _UNNAMED = Ranges.of_keys_after(0), Ranges.of_keys([0])
@@ -21,8 +21,11 @@ class _Condition:
     def __init__(self, catalog: Catalog, columns: Sequence[str], ranges: Ranges) -> None:
         self._columns = [catalog[name] for name in columns]
         self._ranges = ranges
-        self.parts = [part for name in columns for part in catalog.lookup(name).candidates(ranges)]
-        self.most = sum(map(len, self.parts))
+        self._lookups = [catalog.lookup(name) for name in columns]
+        self.most = sum(lookup.count(ranges) for lookup in self._lookups)
+
+    def candidates(self) -> Rows:
+        return np.concatenate([lookup.candidates(self._ranges) for lookup in self._lookups])
 
     def passes(self, rows: Rows | slice) -> NDArray[np.bool_]:
         passing, *others = (self._ranges.hold(column[rows]) for column in self._columns)
@@ -62,7 +65,7 @@ class Selection:
         return passing
 
     def _passing_candidates(self) -> Rows:
-        rows = joined(self._conditions[0].parts) if self._conditions else np.arange(self._size)
+        rows = self._conditions[0].candidates() if self._conditions else np.arange(self._size)
         for condition in reversed(self._conditions):  # the first passes nearly all of its own candidates
             rows = rows[condition.passes(rows)]
         return rows

@@ -27,7 +27,7 @@ def unnamed_faces(blocks: Iterable[Block], dim: int, now_ms: float) -> tuple[lis
 
 
 def watched_faces(blocks: Iterable[Block], now_ms: float) -> list[Face]:
-    faces = []
+    faces: list[Face] = []
     for block in blocks:
         if len(rows := np.flatnonzero(_unexpired(block, now_ms) & (block.headers["watched"] != 0))):
             faces += map(unpack_text, map(block.texts().__getitem__, rows.tolist()))

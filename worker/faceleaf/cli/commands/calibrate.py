@@ -1,15 +1,19 @@
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from faceleaf.cli.file_options import batches_for, reading_options
 from faceleaf.cli.options import with_settings
 from faceleaf.cli.output import print_json
 from faceleaf.errors import BadInput
+from faceleaf.files import Reading
 from faceleaf.gallery import GallerySettings
+from faceleaf.messages.replies import Description
 from faceleaf.settings import Settings
 from faceleaf.store import Store
 
@@ -35,6 +39,7 @@ if TYPE_CHECKING:
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw the curve as .png, .svg or .pdf.")
 @click.option("--save", is_flag=True, help="Make the threshold the gallery's.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@reading_options
 @with_settings
 def command(
     settings: Settings,
@@ -44,6 +49,7 @@ def command(
     plot: Path | None,
     save: bool,
     as_json: bool,
+    reading: Reading,
 ) -> None:
     """Find the threshold for a false-match rate, from the named faces or a file of camera faces."""
     from faceleaf.cli.calibration_report import Report
@@ -54,7 +60,7 @@ def command(
         raise click.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
     store = Store.open(settings)
     gallery = store.settings
-    source = _file_faces(probes, gallery, model) if probes else _gallery_faces(store, "choosing people")
+    source = _file_faces(probes, reading, gallery, model) if probes else _gallery_faces(store, "choosing people")
     chosen = one_face_each(source, calibration.probes_for(rate), gallery.dim)
     calibration.check_enough(len(chosen.ids), rate)
 
@@ -101,25 +107,17 @@ def _gallery_faces(store: Store, step: str, named_only: bool = True) -> Iterator
             bar.update(len(block))
 
 
-def _file_faces(path: Path, gallery: GallerySettings, model: str | None) -> Iterator["Faces"]:
+def _file_faces(path: Path, reading: Reading, gallery: GallerySettings, model: str | None) -> Iterator["Faces"]:
     """Any bad row is an error, since leaving faces out would bias the rates."""
     import numpy as np
 
-    from faceleaf.files import read_faces
-    from faceleaf.messages.events import check_messages
     from faceleaf.people.trials import Faces
     from faceleaf.store.records import key_of
 
-    for batch in read_faces(path, gallery.dim):
-        messages = (
-            (row, 0, {"id": face_id, "vector": vector.tobytes(), "model": named or model})
-            for row, face_id, vector, named in zip(
-                batch.rows, batch.ids, batch.vectors, batch.column("model"), strict=True
-            )
-        )
-        refused = [f"row {refusal.source}: {refusal.error}" for refusal in check_messages(messages, gallery).refused]
-        if faults := [*batch.bad, *refused]:
-            raise BadInput(f"{path}, {faults[0]}")
+    described = Description(0, 0, gallery.dim, gallery.metric, gallery.model, gallery.max_distance)
+    for batch in batches_for(described, path, replace(reading, fields=("id", "person", "model")), model):
+        if batch.bad:
+            raise BadInput(f"{path}, {batch.bad[0]}")
         ids = np.array(list(map(key_of, batch.ids)), np.uint64)
         people = np.array(list(map(key_of, batch.column("person"))), np.uint64)
         yield Faces(ids, np.where(people != 0, people, ~ids), batch.vectors)  # each stranger is a person apart
