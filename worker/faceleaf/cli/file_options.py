@@ -45,15 +45,21 @@ def reading_options(function: Callable[..., None]) -> Callable[..., None]:
         help="The file's name for a field, as in person=employee.",
     )
     @click.option("--timezone", metavar="ZONE", help="Of times that name none, such as UTC or Europe/Paris.")
+    @click.option("--time-format", metavar="FORM", help="Of times that are not ISO 8601, such as '%d/%m/%Y %H:%M'.")
     @click.option("--encoding", metavar="NAME", default="utf-8", show_default=True, help="Of a text file.")
     @click.option("--missing", metavar="TEXT", multiple=True, help="What stands for no value, such as NA or -1.")
     @wraps(function)
     def run(
-        columns: dict[str, str], timezone: str | None, encoding: str, missing: tuple[str, ...], **others: Any
+        columns: dict[str, str],
+        timezone: str | None,
+        time_format: str | None,
+        encoding: str,
+        missing: tuple[str, ...],
+        **others: Any,
     ) -> None:
         if unknown := columns.keys() - {"vector", *FIELDS}:
             raise click.UsageError(f"--column: {min(unknown)!r} is not one of vector, {', '.join(FIELDS)}")
-        function(reading=Reading(columns, _zone(timezone), _codec(encoding), missing or None), **others)
+        function(reading=Reading(columns, _zone(timezone), time_format, _codec(encoding), missing or None), **others)
 
     return run
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from datetime import tzinfo
 from functools import wraps
 from typing import Any
 
@@ -10,6 +9,7 @@ import click
 
 from faceleaf import limits
 from faceleaf.cli.file_options import pairs
+from faceleaf.files import Reading
 from faceleaf.files.cells import read_time
 from faceleaf.messages.requests import DEFAULT_K, read_request
 
@@ -50,7 +50,7 @@ def request_options(function: Callable[..., None]) -> Callable[..., None]:
         request, wanted = _taken(others, _OPTIONS), _taken(others, _FILTERS)
         if min_similarity is not None and request["max_distance"] is not None:
             raise click.UsageError("give only one of --max-distance and --min-similarity")
-        wanted |= _period(wanted["since"], wanted["until"], others["reading"].timezone)
+        wanted |= _period(wanted["since"], wanted["until"], others["reading"])
         request["filter"] = {name: value for name, value in wanted.items() if value not in (None, (), {})} or None
         read_request({"id": "any", **request})
         function(request=request | {"min_similarity": min_similarity}, **others)
@@ -62,11 +62,11 @@ def _taken(flags: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     return {name: flags.pop(name) for name in names}
 
 
-def _period(since: str | None, until: str | None, zone: tzinfo | None) -> dict[str, int | None]:
+def _period(since: str | None, until: str | None, reading: Reading) -> dict[str, int | None]:
     if until is not None and re.fullmatch(r"\d{4}-\d\d-\d\d", until):
         until += "T23:59:59.999"
-    start = None if since is None else read_time(since, "--since", zone)
-    end = None if until is None else read_time(until, "--until", zone)
+    start = None if since is None else read_time(since, "--since", reading)
+    end = None if until is None else read_time(until, "--until", reading)
     if start is not None and end is not None and start > end:
         raise click.UsageError("--since is later than --until, so no face could match")
     return {"since": start, "until": end}

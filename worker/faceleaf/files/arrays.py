@@ -21,6 +21,7 @@ from faceleaf.files.batch import Chunk, Reading, rows_a_chunk
 from faceleaf.files.columns import find_columns
 
 _WIDEST_CELL = 2**16  # bytes
+_ENCRYPTED = 1  # a flag of a zip file's member
 
 
 class _Array:
@@ -83,6 +84,8 @@ def read_npz(path: Path, dim: int | None, reading: Reading) -> Iterator[Chunk]:
             raise BadField("it has no array named `vectors`; give the name as --column vector=NAME")
 
         def array(at: int) -> _Array:
+            if archive.getinfo(members[at]).flag_bits & _ENCRYPTED:
+                raise Malformed("it is encrypted; unpack it first")
             return _Array(streams.enter_context(archive.open(members[at])), f"the array {names[at]!r}")
 
         fields = {field: array(at) for field, at in columns.fields.items()}

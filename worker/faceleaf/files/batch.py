@@ -22,6 +22,7 @@ class Reading:
 
     columns: Mapping[str, str] = field(default_factory=dict)  # field -> the file's name for it
     timezone: tzinfo | None = None  # of times that name none
+    time_format: str | None = None  # for strptime, of times that are not ISO 8601
     encoding: str = "utf-8-sig"
     missing: Collection[str] | None = None  # texts that stand for no value
     fields: Collection[str] = FIELDS  # the others are not read, so a fault in them spoils no row

@@ -6,7 +6,8 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from datetime import date, datetime, time, tzinfo
+from contextlib import suppress
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -20,7 +21,9 @@ _UNLABELLED = ("-1", "-1.0")
 _ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+\d\d")  # how a spreadsheet shows and saves a long number
 _KEPT_AS_TEXT = re.compile(r'="(.*)"')  # how one is told to keep leading zeros
 _EPOCH_NUMBER = re.compile(r"\d+([.,]\d+)?([eE]\+?\d+)?")
-_COMPACT_TIME = re.compile(r"(19|20)\d{12}")
+_COMPACT_TIME = re.compile(r"(19|20)\d{6}(\d{6})?")
+_YEAR_FIRST = re.compile(r"^(\d{4})/(\d\d)/(\d\d)")
+_MOST_DAYS = 100_000
 _PADDING = " \t\r\n\0\xa0\u3000\ufeff\u200b"
 
 
@@ -38,7 +41,7 @@ def read_fields(cells: Mapping[str, Any], reading: Reading, is_text: bool) -> di
             if cell != "upsert":
                 raise BadField(f"`op` is {shown(cell)}, but a file holds only faces to add")
         elif field in ("seen_at", "expires_at"):
-            fields[field] = read_time(cell, field, reading.timezone)
+            fields[field] = read_time(cell, field, reading)
         elif field.startswith("tags"):
             if tags := _tags(cell if field == "tags" else {field.removeprefix("tags."): cell}):
                 fields["tags"] = fields.get("tags", {}) | tags
@@ -47,19 +50,20 @@ def read_fields(cells: Mapping[str, Any], reading: Reading, is_text: bool) -> di
     return fields
 
 
-def read_time(cell: Any, field: str, zone: tzinfo | None) -> int:
+def read_time(cell: Any, field: str, reading: Reading) -> int:
     """Epoch milliseconds, from those or from an ISO 8601 time."""
     if isinstance(cell, str):
         _refuse_rounded(cell, field)
-        is_number = _EPOCH_NUMBER.fullmatch(cell) and not _COMPACT_TIME.fullmatch(cell)
-        cell = _number(cell, field) if is_number else _iso_time(cell, field)
+        cell = _time_from_text(cell, field, reading.time_format)
     if not isinstance(cell, date):
-        return milliseconds(_number(cell, field), field)
+        if 0 < (number := _number(cell, field)) < _MOST_DAYS:
+            raise BadField(f"`{field}` looks like a spreadsheet's count of days; save it as ISO 8601 text")
+        return milliseconds(number, field)
     moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
     if moment.tzinfo is None:
-        if zone is None:
+        if reading.timezone is None:
             raise BadField(f"`{field}` names no time zone; give one, such as --timezone UTC or Europe/Paris")
-        moment = moment.replace(tzinfo=zone)
+        moment = moment.replace(tzinfo=reading.timezone)
         if moment.utcoffset() != moment.replace(fold=1).utcoffset():
             raise BadField(f"`{field}` is {moment:%Y-%m-%d %H:%M}, when the clocks changed; add its offset from UTC")
     if not 1974 <= moment.year <= 5000:
@@ -78,7 +82,9 @@ def as_float(text: str) -> float:
 
 
 def shown(cell: Any) -> str:
-    return repr(cell[:40]) if isinstance(cell, str) else f"of type {type(cell).__name__}"
+    if isinstance(cell, str):
+        return repr(cell[:40])
+    return repr(cell) if isinstance(cell, float) else f"of type {type(cell).__name__}"
 
 
 def _is_absent(cell: Any, field: str, reading: Reading, is_text: bool) -> bool:
@@ -134,12 +140,18 @@ def _number(cell: Any, field: str) -> float:
     return number
 
 
-def _iso_time(text: str, field: str) -> datetime:
+def _time_from_text(text: str, field: str, form: str | None) -> datetime | float:
+    if form is not None:
+        with suppress(ValueError, re.error):
+            return datetime.strptime(text, form)
+    if _EPOCH_NUMBER.fullmatch(text) and not _COMPACT_TIME.fullmatch(text):
+        return _number(text, field)
     try:
-        return datetime.fromisoformat(re.sub(r" ?(UTC|GMT|z)$", "Z", text))
+        return datetime.fromisoformat(re.sub(r" ?(UTC|GMT|z)$", "Z", _YEAR_FIRST.sub(r"\1-\2-\3", text)))
     except ValueError:
         raise BadField(
-            f"`{field}` is {shown(text)}; write it as ISO 8601 (2024-03-05T14:30:00Z) or epoch milliseconds"
+            f"`{field}` is {shown(text)}; write it as ISO 8601 (2024-03-05T14:30:00Z) or epoch milliseconds, "
+            "or give its form, such as --time-format '%d/%m/%Y %H:%M'"
         ) from None
 
 

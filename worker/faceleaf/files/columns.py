@@ -42,14 +42,6 @@ class Columns:
             raise BadVector(f"it has {len(self.numbers)} columns of numbers, but the gallery's dimension is {dim}")
 
 
-class NoVector(BadField):
-    def __init__(self, names: Sequence[str]) -> None:
-        super().__init__(
-            f"found no vector among {listed(names)}: name its column `vector`, number its columns (v0, v1, ...), "
-            "or give --column vector=NAME"
-        )
-
-
 def find_columns(names: Sequence[str], dim: int | None, reading: Reading) -> Columns:
     keys = [_key(name) for name in names]
     chosen = {_key(name) for name in reading.columns.values()}
@@ -104,7 +96,10 @@ def _numbered(names: Sequence[str], used: set[int], dim: int | None, stem: str |
 
     ranked = sorted((sorted(family) for family in families.values() if len(family) > 1), key=fit, reverse=True)
     if not ranked:
-        raise NoVector(names)
+        raise BadField(
+            f"found no vector among {listed(names)}: name its column `vector`, number its columns (v0, v1, ...), "
+            "or give --column vector=NAME"
+        )
     best = ranked[0]
     first, last = names[best[0][1]], names[best[-1][1]]
     if len(ranked) > 1 and fit(ranked[1]) == fit(best):

@@ -20,7 +20,7 @@ _SURELY_A_HEADER = 16  # no face's vector counts up 0, 1, 2, ... this far
 _HOLDS_NUMBERS = re.compile(r"\d[.,]\d|^[\[\s]*-?\d+[\]\s]*$")
 _NO_HEADER = "found no header, and only a file of nothing but numbers can do without; add one such as id,person,v0,v1"
 _TOTALS = re.compile(r"\s*(grand |sub)?totals?:?\s*", re.IGNORECASE)
-
+_WHOLE_FLOAT = re.compile(r"\s*(0|-?[1-9]\d{0,14})[.,]0\s*")
 
 _Record = tuple[int, list[str]]
 
@@ -56,9 +56,19 @@ def read_delimited(path: Path, dim: int | None, reading: Reading) -> Iterator[Ch
                 chunk.add(row, vector, {field: cells[at] for field, at in columns.fields.items()})
             if len(chunk) >= size:
                 chunk.done = file.done
-                yield chunk
+                yield _with_whole_numbers(chunk)
                 chunk = Chunk(is_text=True)
-        yield chunk
+        yield _with_whole_numbers(chunk)
+
+
+def _with_whole_numbers(chunk: Chunk) -> Chunk:
+    """pandas saves 12 as 12.0 all down a column that has a gap, and person 12 must not become two people."""
+    for field in ("id", "person", "camera"):
+        filled = [cells for cells in chunk.cells if cells.get(field)]
+        if all(_WHOLE_FLOAT.fullmatch(cells[field]) for cells in filled):
+            for cells in filled:
+                cells[field] = cells[field].strip()[:-2]
+    return chunk
 
 
 def _records(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[tuple[int, list[str] | str]]:
@@ -84,7 +94,7 @@ def _fault(cells: list[str], table: _Table) -> str | None:
     named = len(table.header) or len(table.columns.numbers)
     if len(cells) not in (named, table.width) or any(map(str.strip, cells[named:])):
         hint = f"; a cell that holds {table.separator!r} needs quotation marks" if len(cells) > named else ""
-        return f"the row has {len(cells)} cells, but the table has {named} columns{hint}"
+        return f"the table has {named} columns, and this row {len(cells)}{hint}"
     if _TOTALS.fullmatch(cells[0]):
         return "this looks like a row of totals, not a face"
     return None
@@ -101,9 +111,10 @@ def _find_table(head: list[str], dim: int | None, reading: Reading) -> _Table:
         for place, (row, cells) in enumerate(records):
             filled, below = _trimmed(cells), records[place + 1 :]
             if len(filled) > 1 and all(map(_is_number, filled)) and not _counts_up(filled, below):
-                if all(len(_trimmed(above)) < len(filled) for _, above in records[:place]):
-                    tables.append(_Table(separator, Columns(None, range(len(filled)), {}), [], row, len(cells)))
+                tables += _headless(records, place, separator)
                 break
+            if separator == " " and (cells[0] == "#" or not set("".join(cells)).isdisjoint(_SEPARATORS[:-1])):
+                continue
             try:
                 columns = find_columns(cells, dim, reading)
             except BadInput as error:
@@ -115,6 +126,21 @@ def _find_table(head: list[str], dim: int | None, reading: Reading) -> _Table:
     if not tables:
         raise max(faults, key=lambda fault: fault[0])[1] if faults else Malformed(_NO_HEADER)
     return max(tables, key=_rank)
+
+
+def _headless(records: list[_Record], place: int, separator: str) -> Iterator[_Table]:
+    """The table around a row of nothing but numbers, unless a row above it may be a header that we cannot read."""
+    while place and _is_spoilt_vector(records[place - 1][1]):
+        place -= 1
+    rows = [cells for _, cells in records[place:]]
+    count = mode(len(_trimmed(cells)) for cells in rows if len(cells) > 1)
+    if all(len(_trimmed(above)) < count or above[0] == "#" for _, above in records[:place]):
+        yield _Table(separator, Columns(None, range(count), {}), [], records[place][0], mode(map(len, rows)))
+
+
+def _is_spoilt_vector(cells: list[str]) -> bool:
+    numbers = [cell for cell in cells if _is_number(cell)]
+    return 2 * len(numbers) >= len(cells) > 1 and not all(cell.strip().isdigit() for cell in numbers)
 
 
 def _rank(table: _Table) -> tuple[bool, int, int]:

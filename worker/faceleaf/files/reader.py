@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from gzip import BadGzipFile
 from itertools import chain
 from pathlib import Path
 from statistics import mode
@@ -58,7 +57,9 @@ def read_faces(path: str | Path, dim: int | None = None, reading: Reading | None
             raise Malformed("it holds no faces")
     except BadInput as error:
         raise type(error)(f"{path.name}: {error}") from None
-    except (BadZipFile, BadGzipFile, zlib.error, EOFError) as error:
+    except (FileNotFoundError, PermissionError, IsADirectoryError):
+        raise
+    except (BadZipFile, zlib.error, OSError, EOFError, NotImplementedError) as error:
         raise Malformed(f"{path.name}: it is damaged, cut short or not what its name says ({error})") from None
 
 
