@@ -10,6 +10,7 @@ from kafka.errors import UnknownTopicOrPartitionError, for_code
 
 from faceleaf.broker import connect
 from faceleaf.errors import SetupError, Unavailable
+from faceleaf.gallery import Topics
 from faceleaf.settings import Settings
 
 
@@ -44,7 +45,10 @@ class Cluster:
         with connect.kafka_errors(self.settings):
             (described,) = self.admin.describe_topics([name])
             if described["error_code"] == UnknownTopicOrPartitionError.errno:
-                raise MissingTopic(f"Kafka has no topic {name}; check the gallery's name, or run `faceleaf create`")
+                way_out = "check the gallery's name, or run `faceleaf create`"
+                if name == Topics(self.settings.gallery).events:
+                    way_out += ". If it was deleted, run `faceleaf reattach` after that"
+                raise MissingTopic(f"Kafka has no topic {name}; {way_out}")
             if described["error_code"]:
                 raise for_code(described["error_code"])(name)
         return _topic(described)

@@ -12,8 +12,8 @@ from typing import Literal
 from threadpoolctl import threadpool_limits
 
 from faceleaf.broker import topics
-from faceleaf.broker.cluster import Cluster, MissingTopic, Topic
-from faceleaf.errors import FaceleafError, SetupError
+from faceleaf.broker.cluster import Cluster, Topic
+from faceleaf.errors import FaceleafError
 from faceleaf.gallery import Topics
 from faceleaf.index import warm_up
 from faceleaf.service import continuity, gauges, lifecycle, metrics
@@ -128,12 +128,7 @@ class Worker:
 
     def _watch_kafka(self, stop: Event) -> None:
         asked_at, current = time.monotonic(), self._watch.current()
-        try:
-            topic = self._cluster.topic(self._events)
-        except MissingTopic:
-            raise SetupError(
-                f"the topic {self._events} was deleted. Run `faceleaf create` to make it, then `faceleaf reattach`"
-            ) from None
+        topic = self._cluster.topic(self._events)
         continuity.check_identity(topic, current.head.topic_id)
         if topic != self._checked_topic:  # a new leader may lack records that the old one had
             continuity.check_history(self._cluster, topic, current.store)
