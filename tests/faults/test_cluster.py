@@ -26,6 +26,11 @@ def test_one_node_loses_writes(fleet, fault):
         fault(fleet, node_without_the_head(fleet))
 
 
+def test_a_node_fails_over_to_a_replica_that_missed_writes(fleet):
+    with fleet.under_traffic():
+        faults.roll_back(fleet, mark=fleet.redis.mark_for_failover)
+
+
 def test_sentinel_fails_over_to_a_replica_that_missed_writes(new_fleet):
     fleet = new_fleet("sentinel", roles=["all"]).start()
     before = fleet.redis.primaries

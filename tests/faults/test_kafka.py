@@ -1,15 +1,18 @@
 """The broker restarts, its topics change, and clients misuse them."""
 
+import os
 import time
+from contextlib import closing
 
 import psutil
 import pytest
 from kafka import TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 
-from faceleaf.broker import topics
+from faceleaf.broker import connect, topics
 from faceleaf.local import KafkaServer
 from faceleaf.messages import codec
+from faceleaf.service import continuity
 from tests.faults.rig import faults
 from tests.faults.rig.fleet import PARTITIONS
 from tests.faults.rig.model import vector_of
@@ -51,6 +54,48 @@ def assert_stops_loudly(worker, cause):
 def test_the_broker_is_killed(fleet, kafka):
     with fleet.under_traffic():
         faults.restart_broker(fleet, kafka, "kill")
+
+
+def test_a_broker_that_lost_its_tail_and_reused_the_offsets_stops_workers_until_reattached(fleet, kafka):
+    traffic, gallery = fleet.traffic, fleet.gallery
+    traffic.write(traffic.upsert("gone"), partition=0)
+    traffic.write({"op": "delete", "id": "gone"}, partition=1)
+    fleet.verify()
+    fleet.eventually(lambda: not any(state.marks for state in gallery.store().states()))
+    (segment,) = kafka.directory.glob(f"data/{gallery.topics.events}-0/*.log")
+    size = segment.stat().st_size
+    traffic.write(traffic.upsert("f1"), traffic.upsert("f2"))
+    fleet.verify()
+    applied = gallery.store().positions()[0].offset
+
+    fleet.remove(*fleet.workers)
+    kafka.kill()
+    os.truncate(segment, size)  # as a power cut does: Kafka does not wait for the disk
+    kafka.start()
+    traffic.reconnect(PARTITIONS)
+    traffic.write({"op": "delete", "id": "f1"})
+    assert (0, applied - 1) in traffic.after
+    traffic.write(traffic.upsert("f2"))
+    for worker in [fleet.serve(role) for role in fleet.roles]:
+        assert_stops_loudly(worker, "has lost records of partition 0")
+
+    gallery.run("reattach", "--yes")
+    fleet.fill_places()
+    fleet.verify()
+
+
+def test_transaction_markers_are_not_taken_for_a_rewritten_log(fleet):
+    gallery, topic = fleet.gallery, fleet.gallery.cluster.topic(fleet.gallery.topics.events)
+    with closing(connect.producer(gallery.settings, transactional_id="camera", max_block_ms=60_000)) as producer:
+        producer.init_transactions()
+        producer.begin_transaction()
+        aborted = producer.send(topic.name, codec.encode({"op": "delete", "id": "f2"}), partition=0).get(60).offset
+        producer.abort_transaction()
+    fleet.eventually(lambda: fleet.has_ingested([(0, aborted + 1)]))
+    positions = gallery.store().positions()
+    assert gallery.cluster.first_since(topic, positions[0].time + 1)[0] < positions[0].offset
+    assert not continuity.rewound(gallery.cluster, topic, positions)
+    fleet.verify()
 
 
 @pytest.mark.parametrize("skew_ms", [HOUR_MS, -HOUR_MS])
@@ -126,6 +171,7 @@ def test_an_hours_backlog_of_requests_is_shed(fleet):
 
     fleet.workers[1].stop()
     fleet.remove(fleet.workers[1])
+    gallery.cluster.admin.delete_records({TopicPartition(topic, 0): -1})  # other tests' requests are not as old
     stamp_by("CreateTime")  # the only way to date requests back
     assert flood(REQUEST, range(now - HOUR_MS, now - 120_000, 1000))[0].timestamp == now - HOUR_MS
     stamp_by("LogAppendTime")

@@ -67,10 +67,10 @@ def join_and_leave(fleet):
 # Redis
 
 
-def roll_back(fleet, node=0):
+def roll_back(fleet, node=0, mark=None):
     """A primary is killed, and it or its replica comes back without its last writes."""
     primaries = fleet.redis.primaries
-    lose = fleet.redis.mark(primaries[node % len(primaries)])
+    lose = (mark or fleet.redis.mark)(primaries[node % len(primaries)])
     fleet.await_more("delete", 10)
     fleet.await_ingest()
     fleet.eventually(fleet.every_worker_answers)

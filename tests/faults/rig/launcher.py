@@ -4,6 +4,7 @@ Usage: python -m tests.faults.rig.launcher TRAPS_FOLDER PROXY_PORTS_JSON (builde
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -65,6 +66,7 @@ def run_builder(traps):
     wrap(traps, Generations, "take_lease", before="asking-for-lease")
     wrap(traps, Generations, "write_placement", after="placed")
     wrap(traps, Generations, "publish", before="publishing")
+    os.nice = lambda _: 0  # or it would wait for every other test on a busy machine
     del sys.argv[1]
     sys.exit(builder_process.main())
 

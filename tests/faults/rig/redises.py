@@ -31,6 +31,11 @@ def follow(primary):
     return _QUICK_SYNC | {"replicaof": f"{HOST} {primary.port}"}
 
 
+def hold_back(replica, primary):
+    os.kill(replica.pid, signal.SIGSTOP)
+    ask(primary, "CLIENT", "KILL", "TYPE", "replica")
+
+
 class Single(ExitStack):
     shards = 2
 
@@ -89,6 +94,24 @@ class Cluster(Single):
         slots = [ask(self.nodes[0], "CLUSTER KEYSLOT", f"{gallery}:{shard}") for shard in range(self.shards)]
         return all(any(first <= slot < end for slot in slots) for first, end in self._ranges())
 
+    def mark_for_failover(self, node):
+        """Like `mark`, but a new replica takes the node's place."""
+        heir, node_id = self._server("heir", dict(self._OPTIONS)).start(), ask(node, "CLUSTER MYID")
+        for other in self.nodes:
+            ask(heir, "CLUSTER MEET", HOST, other.port, other.options["cluster-port"])
+        wait_for(lambda: ask(heir, "CLUSTER INFO")["cluster_state"] == "ok")
+        ask(heir, "CLUSTER REPLICATE", node_id)
+        wait_for(lambda: in_sync(heir))
+        hold_back(heir, node)
+
+        def lose():
+            node.kill()
+            os.kill(heir.pid, signal.SIGCONT)
+            ask(heir, "CLUSTER FAILOVER", "TAKEOVER")
+            self.nodes[self.nodes.index(node)] = heir
+
+        return lose
+
     def _start(self):
         self.nodes = [self._server(f"node-{number}", dict(self._OPTIONS)) for number in range(3)]
         start_together(self.nodes)
@@ -119,8 +142,7 @@ class Sentinel(Single):
     def mark(self, node):
         (replica,) = (other for other in self.nodes if other is not node)
         wait_for(lambda: in_sync(replica) and self._knows(replica))
-        os.kill(replica.pid, signal.SIGSTOP)
-        ask(node, "CLIENT", "KILL", "TYPE", "replica")
+        hold_back(replica, node)
 
         def lose():
             node.kill()
