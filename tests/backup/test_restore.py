@@ -76,6 +76,7 @@ def test_marks_and_waiting_erasures_still_act_on_events_that_were_unread(new_gal
     gallery.send(upserts(FACES[:4], person="gone"), partition=1)
     time.sleep(0.005)  # Kafka's clock orders partitions, to the millisecond
     late = [{"op": "label", "id": 1, "person": "kept"}, {"op": "label", "id": 0, "person": "kept"}]
+    late.append({"op": "watch", "id": 1, "watchlist": "staff"})
     send_and_apply(gallery, [*deletes([0]), *late, {"op": "erase", "person": "gone"}], partition=2)
     gallery.run("export", path)
     delete_keys(gallery.redis, gallery.name)
@@ -83,7 +84,8 @@ def test_marks_and_waiting_erasures_still_act_on_events_that_were_unread(new_gal
 
     gallery.serve("ingest")
     wait_for(lambda: gallery.store().states()[0].visible == {0: 0, 1: 1, 2: 1})
-    assert {face.id: face.person for face, _ in faces_of(gallery).values()} == {"1": "kept"}
+    left = [(face.id, face.person, face.tags) for face, _ in faces_of(gallery).values()]
+    assert left == [("1", "kept", {"watchlist": "staff"})]
 
 
 def test_new_empty_servers_take_a_snapshot_and_go_on_from_it(new_gallery, path, tmp_path):
@@ -103,6 +105,11 @@ def test_new_empty_servers_take_a_snapshot_and_go_on_from_it(new_gallery, path, 
             assert new.store().settings == old.store().settings
             assert new.cluster.topic(new.topics.events).partitions == [0, 1]
             assert new.store().states()[0].next_deadline == ahead + 86_400_000
+
+            delete_keys(new.redis, new.name)
+            replay = new.run("create", "--dim", 16, "--metric", "cosine", "--no-threshold", status=1)
+            assert "faceleaf restore" in replay.stderr, "this Kafka alone would give an empty gallery"
+            new.run("restore", path)
 
             new.serve()
             client = new.client(model="m")

@@ -34,7 +34,7 @@ def test_events_come_back_as_written():
 
 
 def test_the_largest_faces_fit_their_frames():
-    tags = {f"{number:😀>256}": "😀" * 256 for number in range(32)}
+    tags = {f"{number:😀>256}": "😀" * 256 for number in range(32)} | {"watchlist": "added later"}
     events = [Upsert(number, VECTOR, tags=tags, ref="😀" * 2048) for number in range(20)]
     assert read(written(events)) == events
 

@@ -27,7 +27,7 @@ from faceleaf.settings import Settings
 SECRET = "Zq7hush"  # a part of every password, so that one search finds any leak
 MECHANISMS = {"worker": "SCRAM-SHA-512", "camera": "PLAIN", "searcher": "SCRAM-SHA-256", "monitor": "PLAIN"}
 
-_OPERATIONS = {"Read": "READ", "Write": "WRITE", "DescribeConfigs": "DESCRIBE_CONFIGS"}
+_OPERATIONS = {"Read": "READ", "Write": "WRITE", "Delete": "DELETE", "DescribeConfigs": "DESCRIBE_CONFIGS"}
 _JAAS = "org.apache.kafka.common.security"
 
 

@@ -97,8 +97,10 @@ def _check_kafka(cluster: Cluster, redis: Connection, snapshot: SnapshotReader) 
         for positions in snapshot.positions:
             offsets = dict.fromkeys(topic.partitions, 0) | {part: at.offset for part, at in positions.items()}
             continuity.check_offsets(cluster, topic, offsets, _FORCE)
+            if continuity.rewound(cluster, topic, positions):
+                raise continuity.Discontinuity(f"{name} has lost records that the snapshot holds", _FORCE)
         return True
-    if topic and any(cluster.ends(topic).values()):
+    if topic and not topics.is_unused(cluster, topic):
         raise continuity.Discontinuity(f"{name} holds events, but is not the topic that the snapshot follows", _FORCE)
     if header.gallery == cluster.settings.gallery and (
         header.kafka_id == topics.cluster_id(cluster) or _follows(redis, header.gallery, header.topic_id)

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kafka import TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import TopicAlreadyExistsError
 
-from faceleaf.broker.cluster import Cluster
+from faceleaf.broker import connect
+from faceleaf.broker.cluster import Cluster, Topic
 from faceleaf.broker.connect import kafka_errors
 from faceleaf.errors import SetupError
 from faceleaf.gallery import Topics
@@ -17,6 +19,7 @@ _HOUR_MS = 60 * _MINUTE_MS
 _DAY_MS = 24 * _HOUR_MS
 SIGHTINGS_RETENTION_MS = _HOUR_MS
 _BATCH_BYTES = 2**20  # the most that a worker's producer sends at once
+_NO_EVENTS = b"[]"
 
 
 class TopicPlan(NamedTuple):
@@ -66,6 +69,27 @@ def create_missing(cluster: Cluster, wanted: list[TopicPlan]) -> None:
             cluster.admin.create_topics(missing, wait_for_metadata=True)
         except TopicAlreadyExistsError:  # someone else is creating the same gallery
             cluster.admin.wait_for_topics(missing)
+
+
+def mark_as_partial(cluster: Cluster, topic: Topic) -> None:
+    """Move an empty partition's start past 0, so that a replay of this topic alone never passes for the gallery."""
+    empty = [partition for partition, end in cluster.ends(topic).items() if not end]
+    if not empty or any(cluster.starts(topic).values()):
+        return
+    producer = connect.producer(cluster.settings)
+    try:
+        with kafka_errors(cluster.settings):
+            sent = producer.send(topic.name, _NO_EVENTS, partition=empty[0]).get(connect.REQUEST_TIMEOUT_MS / 1000)
+            if sent.offset == 0:  # or else an event got there first
+                cluster.admin.delete_records({TopicPartition(topic.name, empty[0]): 1})
+    finally:
+        connect.close_producer(producer)
+
+
+def is_unused(cluster: Cluster, topic: Topic) -> bool:
+    """Whether it never held a record, besides that of `mark_as_partial`."""
+    ends = cluster.ends(topic)
+    return sum(ends.values()) <= 1 and cluster.starts(topic) == ends
 
 
 def cluster_id(cluster: Cluster) -> str:

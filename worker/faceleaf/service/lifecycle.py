@@ -45,19 +45,17 @@ def create(
     exists = _check_same(redis, gallery, wanted)
     prepare_servers(cluster, redis, partitions)
     if exists:
-        return False
+        return continuity.replay_lost_shards(cluster, Store.open(cluster.settings, redis), accept_loss)
 
     topic = cluster.topic(Topics(gallery).events)
-    starts = cluster.starts(topic) if accept_loss else dict.fromkeys(topic.partitions, 0)
-    way_out = "Run `faceleaf restore` with a recent export, or add --accept-loss to start from what Kafka still holds"
-    continuity.check_offsets(cluster, topic, starts, way_out)
+    starts = continuity.replay_starts(cluster, topic, accept_loss)
     with creation_lock(redis, gallery):
         if _check_same(redis, gallery, wanted):
             return False
         delete_keys(redis, gallery)  # what an interrupted drop or restore left
         store = Store.draft(redis, gallery, wanted)
         for shard in store.shards:
-            shard.start({partition: Position(offset) for partition, offset in starts.items()})
+            shard.start(starts)
         return store.publish(topic.id)
 
 
@@ -75,18 +73,25 @@ def reattach(cluster: Cluster, store: Store) -> bool:
 def attached(cluster: Cluster, store: Store, followed_id: str, topic: Topic) -> Store:
     """The faces of `store` in an unpublished incarnation that `topic` continues; or `store`, if it does already."""
     states = store.states()
+    if topic.id != followed_id:
+        topics.mark_as_partial(cluster, topic)
     starts, ends = cluster.starts(topic), cluster.ends(topic)
     # Whatever a new broker's clock says, its first event comes after all that is stored.
     latest = max((at.time for state in states for at in state.positions.values()), default=0)
-    is_fresh = topic.id != followed_id and not any(ends.values())
+    is_fresh = topic.id != followed_id and starts == ends
 
-    def resumed(partition: int, stored: Position) -> Position:
-        continues = topic.id == followed_id and stored.offset <= ends.get(partition, 0)
-        offset = max(stored.offset if continues else 0, starts.get(partition, 0))
-        return Position(offset, latest + 1 if is_fresh else stored.time)
+    def resumed(positions: dict[int, Position]) -> dict[int, Position]:
+        # Never further back than need be: an old upsert, read again, would bring back a face whose mark is gone.
+        is_same = topic.id == followed_id
+        offsets = {partition: at.offset for partition, at in positions.items() if is_same}
+        offsets |= continuity.rewound(cluster, topic, positions) if is_same else {}
+        return {
+            part: Position(max(offsets.get(part, 0), starts.get(part, 0)), latest + 1 if is_fresh else at.time)
+            for part, at in positions.items()
+        }
 
     old = [dict.fromkeys(starts, Position()) | state.positions for state in states]
-    new = [{partition: resumed(partition, at) for partition, at in positions.items()} for positions in old]
+    new = [resumed(positions) for positions in old]
     if new == old and topic.id == followed_id:
         return store
     successor = Store.draft(store.redis, store.gallery, store.settings)

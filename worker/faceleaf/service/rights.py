@@ -35,6 +35,7 @@ def order_sheet(gallery: str, partitions: int) -> Iterator[str]:
             _right("Write", [names.replies]) + any_replies,
             _right("DescribeConfigs", [plan.name for plan in plans]),
         ],
+        "restorer, who also needs a worker's": [_right("Write", [names.events]), _right("Delete", [names.events])],
     }
     for role, rights in roles.items():
         yield f"\n# Rights of a {role}: kafka-acls.sh --add --allow-principal User:NAME ..."

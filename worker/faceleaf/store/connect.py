@@ -20,6 +20,7 @@ _SENTINEL = "+sentinel"
 _SENTINEL_PORT = 26379
 # RESP2 is the protocol that every proxy and managed service speaks.
 _OPTIONS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 3, "protocol": 2}
+_NO_RETRY = Retry(NoBackoff(), 0)  # the library's ten would keep a cut-off worker on its partitions for minutes
 
 
 @contextmanager
@@ -46,7 +47,7 @@ def connect(settings: Settings) -> Connection:
             if not node.info("cluster").get("cluster_enabled"):
                 return node
             node.close()
-            return RedisCluster.from_url(url, **_OPTIONS)
+            return RedisCluster.from_url(url, retry=_NO_RETRY, **_OPTIONS)
     except (ValueError, TypeError):  # their text may quote a part of the password
         raise SetupError(
             "FACELEAF_REDIS must look like redis://[user:password@]host:port or rediss://…, or "
@@ -59,7 +60,7 @@ def _through_sentinel(url: str) -> Connection:
     account, at, hosts = parts.netloc.rpartition("@")
     service, _, database = parts.path.strip("/").partition("/")
     options = parse_url(f"{parts.scheme.removesuffix(_SENTINEL)}://{account}{at}/{database}?{parts.query}")
-    options |= _OPTIONS | {"retry": Retry(NoBackoff(), 0)}
+    options |= _OPTIONS | {"retry": _NO_RETRY}
     if options.pop("connection_class", None):
         options["ssl"] = True
     sign_in = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
