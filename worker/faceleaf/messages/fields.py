@@ -32,7 +32,7 @@ def read_as(kinds: dict[str, type[Message]], message: Any) -> Message:
         # A check in `__post_init__` arrives wrapped.
         raise (error.__cause__ if isinstance(error.__cause__, BadInput) else BadField(str(error))) from None
     except UnicodeEncodeError:
-        raise BadField("a field's name is not valid Unicode") from None
+        raise BadField("a field's name or text is not valid UTF-8") from None
 
 
 def text(value: str, field: str, longest: int = limits.MAX_NAME) -> str:

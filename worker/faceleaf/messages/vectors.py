@@ -93,3 +93,5 @@ def _from_numbers(numbers: list[Any], dim: int) -> bytes:
         return to_bytes(msgspec.convert(numbers, list[float]))
     except msgspec.ValidationError as error:
         raise BadVector(f"`vector` must hold only numbers (JSON writers may turn NaN into null): {error}") from None
+    except UnicodeEncodeError:
+        raise BadVector("`vector` must hold only numbers, not text") from None

@@ -13,6 +13,7 @@ from faceleaf.messages.requests import DEFAULT_TIMEOUT_MS, Listing, Request, Sea
 QUICK_BATCH = 256  # plain searches that may be answered at a stretch
 _SMALL_GALLERY = 20_000  # faces; any one request on it is quick
 _LARGE_K = 100
+_LONG_FILTER = 16
 _MANY_LEAVES = 4096
 _MANY_PEOPLE = 20  # each can cost a round of the search
 
@@ -46,11 +47,14 @@ class Job:
         for place in list(self.open):
             self.settle(place, Failure.of(error))
 
+    def held_bytes(self) -> int:
+        """Roughly, before any answer. A decoded request can take fifty times its size on the wire."""
+        entries = sum(len(request.after or ()) + _filter_values(request) for request in self.open.values())
+        size: int = self.record.serialized_value_size + max(0, self.record.serialized_header_size)
+        return size + max(0, self.record.serialized_key_size) + 512 * (1 + len(self.answers)) + 100 * entries
+
     def weight(self, faces: int) -> int:
         return sum(weight(request, faces) for request in self.open.values())
-
-    def is_slow(self, faces: int) -> bool:
-        return self.weight(faces) > QUICK_BATCH
 
     def reply(self, room: int = limits.MAX_RECORD_BYTES) -> bytes:
         """The answers in the request's encoding, or errors in their place if they take over `room` bytes."""
@@ -68,7 +72,7 @@ def weight(request: Request, faces: int) -> int:
         return QUICK_BATCH + 1 if isinstance(request, Listing) else 1
     by_person = request.by == "person"
     wants_many = request.wanted > (_MANY_PEOPLE if by_person else _LARGE_K)
-    if faces > _SMALL_GALLERY and (wants_many or _scans(request) or _has_long_filter(request)):
+    if faces > _SMALL_GALLERY and (wants_many or _scans(request) or _filter_values(request) > _LONG_FILTER):
         return QUICK_BATCH + 1
     selecting = 4 + request.wanted // 4 if by_person else 4 if request.filter or _scans(request) else 0
     return 1 + request.wanted // 32 + min(request.leaves or 0, _MANY_LEAVES) // 128 + selecting
@@ -127,6 +131,6 @@ def _scans(request: Search) -> bool:
     return bool(request.exact) or (request.recall or 0) > 0.999 or (request.leaves or 0) > _MANY_LEAVES
 
 
-def _has_long_filter(request: Search) -> bool:
-    wanted = request.filter
-    return wanted is not None and len(wanted.camera or ()) + len(wanted.person or ()) + len(wanted.tags or ()) > 16
+def _filter_values(request: Request) -> int:
+    wanted = request.filter if isinstance(request, Search) else None
+    return len(wanted.camera or ()) + len(wanted.person or ()) + len(wanted.tags or ()) if wanted else 0
