@@ -1,0 +1,1 @@
+"""The gallery in projection, with the regions where faces pile up and the faces that lie alone."""
