@@ -1,0 +1,16 @@
+// Usage: node add-face.js ID PERSON 0.1,0.2,... Prints the event's PARTITION:OFFSET.
+import { Producer, stringSerializers } from "@platformatic/kafka";
+
+const { FACELEAF_KAFKA: servers, FACELEAF_GALLERY: gallery = "faces" } = process.env;
+const [id, person, numbers] = process.argv.slice(2);
+const face = { id, person, vector: numbers.split(",").map(Number), seen_at: Date.now() };
+
+const connection = { clientId: "add-face", bootstrapBrokers: servers.split(",") };
+const producer = new Producer({ ...connection, serializers: stringSerializers, acks: -1 }); // -1: all replicas
+try {
+  const message = { topic: `${gallery}.events`, key: id, value: JSON.stringify(face) };
+  const { offsets } = await producer.send({ messages: [message] });
+  console.log(`${offsets[0].partition}:${offsets[0].offset}`);
+} finally {
+  await producer.close();
+}
