@@ -1,7 +1,9 @@
 """Answers jobs in three lanes, so that neither a waiting nor a costly request holds up the rest."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from queue import Empty, SimpleQueue
 from threading import Lock
@@ -17,8 +19,8 @@ from faceleaf.service.jobs import QUICK_BATCH, Job, weight
 from faceleaf.service.replier import Replier
 from faceleaf.service.watch import GalleryWatch
 
-_MOST_HELD_BYTES = 16 * 2**20  # in each of the two side lanes
-_JOB_OVERHEAD_BYTES = 1024
+_MOST_HELD_BYTES = 32 * 2**20  # in each of the two side lanes
+_MOST_STARTED = 16  # costly jobs at a time, since each gathers up to a whole reply
 _IDLE_SECONDS = 0.25
 
 _wait_seconds, _index_seconds, _reply_seconds = map(metrics.search_stage_seconds.labels, ("wait", "index", "reply"))
@@ -39,7 +41,7 @@ class _Room:
         with self._lock:
             if self._bytes >= _MOST_HELD_BYTES:
                 return False
-            self._jobs[job] = job.record.serialized_value_size + _JOB_OVERHEAD_BYTES
+            self._jobs[job] = job.held_bytes()
             self._bytes += self._jobs[job]
             return True
 
@@ -62,7 +64,8 @@ class Desk:
         self._replier = replier
         self._sample = sample
         self._waiting, self._slow = _Room(), _Room()
-        self._slow_turns: SimpleQueue[Job] = SimpleQueue()
+        self._unstarted: SimpleQueue[Job] = SimpleQueue()
+        self._started: deque[Job] = deque()
 
     @property
     def faces(self) -> int:
@@ -100,17 +103,19 @@ class Desk:
 
     def serve_slow(self) -> None:
         """Costly jobs take turns, a little of each at a time."""
-        try:
-            job = self._slow_turns.get(timeout=_IDLE_SECONDS)
-        except Empty:
+        with suppress(Empty):
+            while len(self._started) < _MOST_STARTED:
+                self._started.append(self._unstarted.get(block=not self._started, timeout=_IDLE_SECONDS))
+        if not self._started:
             return
+        job = self._started.popleft()
         if time.monotonic() >= job.answer_by:
             job.fail(Overloaded("the request's time ran out behind other costly ones; raise `timeout_ms` or retry"))
         else:
             count = max(1, QUICK_BATCH // 4 // max(weight(request, self.faces) for request in job.open.values()))
             self._answer([(job, place, request) for place, request in islice(job.open.items(), count)], slow=True)
         if job.open:
-            self._slow_turns.put(job)
+            self._started.append(job)
         else:
             self._finish([job])
             self._slow.release(job)
@@ -128,7 +133,7 @@ class Desk:
             elif self._refuse_stale([(job, *entry) for entry in job.open.items()]) == []:
                 self._finish([job])
             elif self._slow.admit(job):
-                self._slow_turns.put(job)
+                self._unstarted.put(job)
             else:
                 self._refuse(job)
             if batch and (load >= QUICK_BATCH or job is jobs[-1]):
