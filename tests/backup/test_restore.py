@@ -166,6 +166,19 @@ def test_a_snapshot_that_kafka_cannot_bring_up_to_date_needs_force(new_gallery, 
     assert not lifecycle.reattach(gallery.cluster, gallery.store()), "a worker would stop"
 
 
+def test_a_reattached_gallery_is_not_replayed_from_its_new_topic_alone(exported):
+    expected, events = faces_of(exported), exported.topics.events
+    exported.cluster.admin.delete_topics([events])
+    wait_for(lambda: not exported.cluster.existing([events]))
+    create = ("create", "--dim", 16, "--metric", "cosine", "--max-distance", 0.4)
+    exported.run(*create)
+    assert "reattached" in exported.run("reattach", "--yes").stdout
+    assert "nothing was changed" in exported.run("reattach", "--yes").stdout
+    assert faces_of(exported) == expected
+    delete_keys(exported.redis, exported.name)
+    assert "--accept-loss" in exported.run(*create, status=1).stderr
+
+
 def test_a_live_gallery_is_discarded_only_on_request(exported, path):
     expected = whole(exported)
     send_and_apply(exported, upserts(FACES[10:12], 10))

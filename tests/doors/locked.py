@@ -2,12 +2,12 @@
 
 import base64
 import json
-import shlex
 import time
 from pathlib import Path
 from urllib.parse import quote
 
 import trustme
+from cryptography.hazmat.primitives import serialization as forms
 from kafka.admin import (
     ACL,
     ACLOperation,
@@ -25,7 +25,11 @@ from faceleaf.local import KafkaServer, RedisServer, free_port
 from faceleaf.settings import Settings
 
 SECRET = "Zq7hush"  # a part of every password, so that one search finds any leak
-MECHANISMS = {"worker": "SCRAM-SHA-512", "camera": "PLAIN", "searcher": "SCRAM-SHA-256", "monitor": "PLAIN"}
+MECHANISMS = {
+    "worker": "SCRAM-SHA-512",
+    "searcher": "SCRAM-SHA-256",
+    **dict.fromkeys(("camera", "monitor", "restorer"), "PLAIN"),
+}
 
 _OPERATIONS = {"Read": "READ", "Write": "WRITE", "Delete": "DELETE", "DescribeConfigs": "DESCRIBE_CONFIGS"}
 _JAAS = "org.apache.kafka.common.security"
@@ -49,8 +53,6 @@ class Certificates:
 
 
 def _write_key_and_chain(leaf, path):
-    from cryptography.hazmat.primitives import serialization as forms
-
     key = forms.load_pem_private_key(leaf.private_key_pem.bytes(), None)
     pkcs8 = key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption())  # Java's only form
     path.write_bytes(pkcs8 + leaf.cert_chain_pems[0].bytes())
@@ -135,28 +137,43 @@ class LockedRedis(RedisServer):
         return f"rediss://{account}@127.0.0.1:{self.port}?ssl_ca_certs={self.certificates.authority}"
 
 
-def read_sheet(text):
-    """The output of `create --print-topics`: each heading's lines, split into words."""
-    sections = {}
-    for section in text.strip().split("\n\n"):
-        heading, *lines = section.splitlines()
-        sections[heading.removeprefix("# ")] = [shlex.split(line) for line in lines]
-    return sections
+class Sheet:
+    """An administrator who follows the output of `create --print-topics` to the letter."""
+
+    def __init__(self, gallery):
+        self._gallery = gallery
+        self._sections = gallery.run("create", "--print-topics", "--partitions", 2).stdout.strip().split("\n\n")
+
+    def make_topics(self):
+        lines, admin = self._lines("Topics"), self._gallery.cluster.admin
+        for words in lines:
+            configs = dict(config.split("=") for config in _values(words, "--config"))
+            (name,), (partitions,) = _values(words, "--topic"), _values(words, "--partitions")
+            admin.create_topics({name: {"num_partitions": int(partitions), "configs": configs}})
+        admin.wait_for_topics(_values(words, "--topic")[0] for words in lines)
+
+    def grant(self, user, role):
+        acls = [acl for words in self._lines(f"Rights of a {role}") for acl in acls_of(user, words)]
+        self._gallery.cluster.admin.create_acls(acls)
+
+    def add_redis_user(self, redis, user, *notes):
+        """`notes` are words from the comments whose additions the user gets too."""
+        rule, *comments = self._lines("Redis rule")
+        rule += [word for comment in comments if set(notes) & set(comment) for word in comment if word[0] == "+"]
+        redis.execute_command("ACL", "SETUSER", user, "on", f">{password(user)}", *rule)
+
+    def _lines(self, title):
+        (section,) = (section for section in self._sections if section.startswith(f"# {title}"))
+        return [line.split() for line in section.splitlines()[1:]]
 
 
-def values(words, flag):
+def _values(words, flag):
     return [words[at + 1] for at, word in enumerate(words) if word == flag]
-
-
-def topic_of(words):
-    """A line for kafka-topics.sh, as the admin client takes it."""
-    configs = dict(config.split("=") for config in values(words, "--config"))
-    return {values(words, "--topic")[0]: {"num_partitions": int(values(words, "--partitions")[0]), "configs": configs}}
 
 
 def acls_of(user, words):
     """A line for kafka-acls.sh, as the admin client takes it."""
-    (operation,), (pattern,) = values(words, "--operation"), values(words, "--resource-pattern-type") or ["literal"]
+    (operation,), (pattern,) = _values(words, "--operation"), _values(words, "--resource-pattern-type") or ["literal"]
     return [
         ACL(
             f"User:{user}",
@@ -166,5 +183,5 @@ def acls_of(user, words):
             ResourcePattern(ResourceType[kind.upper()], name, ACLResourcePatternType[pattern.upper()]),
         )
         for kind in ("topic", "group")
-        for name in values(words, f"--{kind}")
+        for name in _values(words, f"--{kind}")
     ]

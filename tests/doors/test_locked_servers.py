@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from kafka.errors import KafkaError
+from redis import Redis
 
 from faceleaf.broker import connect
 from faceleaf.broker.cluster import Cluster
@@ -16,7 +17,8 @@ from faceleaf.client.tail import Tail
 from faceleaf.errors import Unavailable
 from faceleaf.settings import Settings
 from faceleaf.store.connect import connect as connect_redis
-from tests.doors.locked import MECHANISMS, SECRET, acls_of, password, read_sheet, topic_of
+from tests.backup.contents import faces_of, send_and_apply, upserts
+from tests.doors.locked import MECHANISMS, SECRET, LockedRedis, Sheet, acls_of
 from tests.harness import Gallery, random_faces, wait_for
 
 DIM = 512
@@ -34,22 +36,12 @@ def site(locked_kafka, locked_redis, tmp_path_factory):
             return stack.enter_context(Gallery(Settings(gallery="doors", **settings), folder))
 
         admin = view(kafka=locked_kafka.bootstrap, redis=locked_redis.url_of("admin"))
-        sheet = read_sheet(admin.run("create", "--print-topics", "--partitions", 2).stdout)
-
-        def section(title):
-            (lines,) = (lines for heading, lines in sheet.items() if heading.startswith(title))
-            return lines
-
-        granted = [
-            acl for user in MECHANISMS for words in section(f"Rights of a {user}") for acl in acls_of(user, words)
-        ]
-        admin.cluster.admin.create_acls(granted)
-        for words in section("Topics"):
-            admin.cluster.admin.create_topics(topic_of(words))
-        admin.cluster.admin.wait_for_topics(words[1] for words in section("Topics"))
-        (rule, for_operators, _) = section("Redis rule")
-        for user, words in {"worker": rule, "operator": rule + [w for w in for_operators if w[0] == "+"]}.items():
-            admin.redis.execute_command("ACL", "SETUSER", user, "on", f">{password(user)}", *words)
+        sheet = Sheet(admin)
+        for user in MECHANISMS:
+            sheet.grant(user, role=user)
+        sheet.make_topics()
+        sheet.add_redis_user(admin.redis, "worker")
+        sheet.add_redis_user(admin.redis, "operator", "restore")
         admin.redis.acl_log_reset()
 
         # No port has that number, so a user who should need no Redis cannot reach one.
@@ -129,6 +121,36 @@ def test_a_worker_that_may_not_read_topic_settings_says_which_right_it_lacks(sit
     with Gallery(settings, None) as gallery:
         wait_for(lambda: gallery.cluster.existing([gallery.topics.events]))
         assert "grant the right DescribeConfigs" in gallery.run("serve", status=1).stderr
+
+
+def test_a_restorer_moves_a_gallery_to_a_locked_cluster(locked_kafka, locked_redis, certificates, tmp_path):
+    snapshot, clustered = tmp_path / "faces.snapshot", {"cluster-enabled": True, "tls-cluster": True}
+    clustered |= {"cluster-announce-ip": "127.0.0.1", "tls-auth-clients": True}
+    certificate = f"&ssl_certfile={certificates.client}&ssl_keyfile={certificates.client}"
+    with ExitStack() as stack:
+
+        def view(gallery, redis, **kafka):
+            return stack.enter_context(Gallery(Settings(gallery=gallery, redis=redis, **kafka), tmp_path))
+
+        old = view("old", locked_redis.url_of("admin"), kafka=locked_kafka.bootstrap).create(shards=2, partitions=1)
+        send_and_apply(old, upserts(random_faces(10)))
+        old.run("export", snapshot)
+
+        node = stack.enter_context(LockedRedis(tmp_path / "redis", certificates, clustered))
+        admin = stack.enter_context(Redis.from_url(node.url_of("admin") + certificate))
+        admin.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        sheet = Sheet(view("new", locked_redis.url_of("admin"), kafka=locked_kafka.bootstrap))
+        sheet.add_redis_user(admin, "restorer", "restore", "Cluster,")
+        sheet.grant("restorer", role="worker")
+        sheet.make_topics()
+        wait_for(lambda: admin.cluster("INFO")["cluster_state"] == "ok")
+
+        new = view("new", node.url_of("restorer") + certificate, **locked_kafka.sign_in("restorer"))
+        assert "--print-topics" in new.run("restore", snapshot, status=1).stderr
+        assert admin.dbsize() == 0
+        sheet.grant("restorer", role="restorer")
+        wait_for(lambda: new.run("restore", snapshot, status=None).exit_code == 0, seconds=20, every=0.5)
+        assert faces_of(new) == faces_of(old)
 
 
 def test_a_client_certificate_signs_in(locked_kafka, certificates):

@@ -47,6 +47,8 @@ def restore(
     partitions = len(set().union(*snapshot.positions)) or topics.DEFAULT_PARTITIONS
     lifecycle.prepare_servers(cluster, redis, partitions)
     topic = cluster.topic(Topics(gallery).events)
+    if topic.id != snapshot.header.topic_id:
+        topics.mark_as_partial(cluster, topic)
     with creation_lock(redis, gallery) as lock:
         if not replace:
             _check_vacant(redis, gallery, snapshot.settings)
@@ -69,7 +71,7 @@ def restore(
 
 
 def _load(redis: Connection, gallery: str, snapshot: SnapshotReader, hold_on: Callable[[], object]) -> Store:
-    """Store the events as ingest does, but as if from one partition, then hand the shards over at the true positions."""
+    """Store the events as ingest does, as if from one partition, then hand the shards over at the true positions."""
     loading, counts = Store.draft(redis, gallery, snapshot.settings), [0] * snapshot.settings.shards
     for shard in loading.shards:
         shard.start({})

@@ -63,6 +63,8 @@ def reattach(cluster: Cluster, store: Store) -> bool:
     """Keep the faces, and go on from what the events topic holds now. False if nothing was wrong."""
     topic = cluster.topic(Topics(store.gallery).events)
     head = store.head()
+    if topic.id != head.topic_id:
+        topics.mark_as_partial(cluster, topic)
     successor = attached(cluster, store, head.topic_id, topic)
     if successor is store:
         return False
@@ -73,8 +75,6 @@ def reattach(cluster: Cluster, store: Store) -> bool:
 def attached(cluster: Cluster, store: Store, followed_id: str, topic: Topic) -> Store:
     """The faces of `store` in an unpublished incarnation that `topic` continues; or `store`, if it does already."""
     states = store.states()
-    if topic.id != followed_id:
-        topics.mark_as_partial(cluster, topic)
     starts, ends = cluster.starts(topic), cluster.ends(topic)
     # Whatever a new broker's clock says, its first event comes after all that is stored.
     latest = max((at.time for state in states for at in state.positions.values()), default=0)

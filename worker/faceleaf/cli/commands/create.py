@@ -34,7 +34,7 @@ def command(settings: Settings, partitions: int, accept_loss: bool, print_topics
     given = given_settings(flags, flags["metric"])
     if "max_distance" not in given:
         raise BadField(
-            "give --max-distance, --min-similarity or --no-threshold: without a threshold, a stranger always has a match"
+            "give --max-distance, --min-similarity or --no-threshold: with no threshold, a stranger always has a match"
         )
     wanted, redis = GallerySettings.of(**given), connect(settings)
     with Cluster(settings) as cluster:

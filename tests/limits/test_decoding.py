@@ -1,0 +1,139 @@
+"""Seeded properties of message decoding: whatever arrives, each message is accepted or refused with a cause."""
+
+import base64
+import json
+from types import SimpleNamespace
+
+import msgpack
+import numpy as np
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from faceleaf.errors import BY_CODE, BadInput
+from faceleaf.gallery import GallerySettings
+from faceleaf.messages import codec, events, requests
+from faceleaf.messages.events import check_records
+from faceleaf.messages.replies import Failure
+from faceleaf.service.jobs import check_vectors, read_job
+from faceleaf.store import writes
+from faceleaf.store.records import STAMP, Block
+
+DIM = 3
+GALLERY = GallerySettings.of(dim=DIM, metric="cosine")
+seeded = settings(
+    derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+
+names = st.text(min_size=1, max_size=6) | st.integers(-(2**63), 2**64 - 1)
+times = st.integers(10**12, 10**13)
+vectors = st.lists(st.floats(0.5, 8, width=32) | st.floats(-8, -0.5, width=32), min_size=DIM, max_size=DIM)
+tags = st.dictionaries(st.text(max_size=3), st.text(max_size=3), max_size=3)
+optional = {"person": names, "camera": names, "seen_at": times, "expires_at": times, "tags": tags, "ref": st.text()}
+upserts = st.fixed_dictionaries({"id": names, "vector": vectors}, optional=optional | {"quality": st.floats(0, 1)})
+
+# Every field of every kind of message meets every one of these.
+ODD_VALUES = [
+    *(None, True, 0, -1, 2**64 - 1, 10**400, -(10**400), 1.5, 1e300, 5e-324, float("nan"), float("inf"), -float("inf")),
+    *("", "\0", "\udcff", "AAAA", "é" * 300, b"", b"\xff" * 4 * DIM, msgpack.ExtType(1, b"x"), msgpack.Timestamp(1)),
+]
+ODD_VALUES += [
+    shape
+    for odd in ODD_VALUES
+    for shape in ([odd], [odd] * DIM, [[odd] * DIM], [[odd, odd], [odd, odd]], {"k": odd}, {odd: "v"})
+] + [[], [[]], {}]
+GOOD = {"id": "good", "vector": [1, 2, 3]}
+EVENTS = {"upsert": GOOD, "delete": {"id": 1}, "label": {"id": 1}, "erase": {"person": 1}, "watch": {"id": 1}}
+REQUESTS = {"search": {"vector": [1, 2, 3]}, "people": {}, "faces": {"person": 1}, "describe": {}}
+
+
+def encodings(message):
+    """As each encoding that can spell it."""
+    for encode in (lambda it: msgpack.packb(it, unicode_errors="surrogateescape"), lambda it: json.dumps(it).encode()):
+        try:
+            yield encode(message)
+        except (TypeError, OverflowError):
+            continue
+
+
+def as_events(value):
+    """All the way to the bytes that Redis and the rejections topic would get."""
+    checked = check_records([value], GALLERY)
+    for refused in checked.refused:
+        assert issubclass(BY_CODE[refused.error.code], BadInput)
+        for as_json in (False, True):
+            codec.encode(refused.notice("t", 0, 0), as_json)
+    assert np.isfinite(checked.vectors).all()
+    stamped = [(STAMP.pack(1, 0, 0, place), event) for _, place, event in checked.accepted]
+    (written,) = writes.by_shard(stamped, 1, 0, np.empty((len(checked.vectors), 0), np.int32))
+    records = [body for kind, body in zip(written[::3], written[2::3], strict=True) if kind == b"u"]
+    return checked, Block(np.arange(len(records)), records, DIM)
+
+
+def as_requests(value):
+    job = read_job(SimpleNamespace(value=value), GALLERY, faces=10, now=0, age=0)
+    check_vectors([job], GALLERY)
+    assert [answer is None for answer in job.answers] == [place in job.open for place in range(len(job.answers))]
+    assert 0 <= job.answer_by <= job.abandoned_at <= 60
+    job.fail(BadInput("unanswered"))
+    assert len(codec.decode(job.reply()).messages) == len(job.answers)
+    return [answer.error.code for answer in job.answers if isinstance(answer, Failure)]
+
+
+def strays(kinds, good):
+    for op, kind in kinds.items():
+        for odd in ODD_VALUES:
+            for field in (*kind.__struct_fields__, "op", "unknown"):
+                yield {"op": op} | good[op] | {field: odd}
+
+
+def test_no_value_in_any_field_of_an_event_harms_its_neighbours():
+    for stray in [*strays(events.KINDS, EVENTS), *ODD_VALUES]:
+        for value in encodings([GOOD, stray, GOOD]):
+            checked, _ = as_events(value)
+            accepted = [place for _, place, _ in checked.accepted]
+            assert (accepted, [refused.place for refused in checked.refused]) in [([0, 1, 2], []), ([0, 2], [1])]
+
+
+def test_no_value_in_any_field_of_a_request_harms_its_neighbours():
+    good = REQUESTS["search"]
+    filters = [good | {"filter": {field: odd}} for field in requests.Filter.__struct_fields__ for odd in ODD_VALUES]
+    for stray in [*strays(requests.KINDS, REQUESTS), *filters, *ODD_VALUES]:
+        for value in encodings([good, stray, good]):
+            assert as_requests(value)[::2] == [BadInput.code] * 2
+
+
+@seeded
+@given(st.lists(upserts, min_size=1, max_size=3))
+def test_every_spelling_of_a_face_is_stored_as_it_was_sent(faces):
+    packed = [face | {"vector": np.array(face["vector"], "<f4").tobytes()} for face in faces]
+    texts = [face | {"vector": base64.b64encode(face["vector"]).decode()} for face in packed]
+    pretty = b"\xef\xbb\xbf\r\n " + json.dumps(texts, ensure_ascii=False, indent=1).encode()
+    for value in (*encodings(faces), msgpack.packb(packed), pretty):
+        _, block = as_events(value)
+        assert block.vectors.tolist() == [face["vector"] for face in faces]
+        for sent, stored in zip(faces, block.faces(), strict=True):
+            named = {field: str(sent[field]) for field in ("id", "person", "camera") if field in sent}
+            for field in stored.__struct_fields__:
+                assert getattr(stored, field) == (sent | named).get(field)
+
+
+@seeded
+@given(
+    upserts,
+    st.booleans(),
+    st.lists(st.tuples(st.integers(0, 400), st.integers(0, 2), st.binary(max_size=2)), max_size=8),
+)
+def test_damaged_bytes_are_accounted_for(face, as_json, edits):
+    value = bytearray(codec.encode([face, {"vector": face["vector"], "k": 3}], as_json))
+    for at, removed, added in edits:
+        at %= len(value) + 1
+        value[at : at + removed] = added
+        checked, _ = as_events(bytes(value))
+        assert len(checked.accepted) + len(checked.refused) == len(as_requests(bytes(value)))
+
+
+@seeded
+@given(st.binary(max_size=40))
+def test_any_bytes_are_accounted_for(value):
+    checked, _ = as_events(value)
+    assert len(checked.accepted) + len(checked.refused) == len(as_requests(value))
