@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +33,8 @@ class PhotoOptions:
     extractor: Path | None
     sheet: Path | None
 
-    def load(self) -> tuple["Models", "Extractor"]:
+    @cached_property
+    def loaded(self) -> tuple["Models", "Extractor"]:
         require_extra()
         from faceleaf.vision.models import Models
         from faceleaf.vision.pca import Eigenfaces
@@ -45,7 +46,7 @@ class PhotoOptions:
         """A label and a reply for each face in the photo, from left to right."""
         if self.sheet and self.sheet.exists() and self.sheet.samefile(path):
             raise click.UsageError("--sheet would overwrite the photo")
-        models, extractor = self.load()
+        models, extractor = self.loaded
         faces = [face.aligned for face in models.detector.in_photo(path)]
         extractor.check_gallery(client)
         labels = [f"{path.name}#{number + 1}" if len(faces) > 1 else path.name for number in range(len(faces))]

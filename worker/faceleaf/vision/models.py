@@ -31,8 +31,14 @@ class Models:
     def sface(self) -> SFace:
         return self._load(SFace, *SFACE)
 
+    def paths(self) -> list[Path]:
+        return [self._path(*model) for model in (YUNET, SFACE)]
+
+    def _path(self, repository: str, stem: str) -> Path:
+        return _find(self._folder, repository, stem) if self._folder else _download(repository, stem)
+
     def _load(self, kind: Callable[[Path], Loaded], repository: str, stem: str) -> Loaded:
-        path = _find(self._folder, repository, stem) if self._folder else _download(repository, stem)
+        path = self._path(repository, stem)
         try:
             return kind(path)
         except cv2.error:

@@ -45,7 +45,7 @@ def command(
         raise click.UsageError("give one SOURCE, in quotes if it has spaces")
     if tuning["gap"] * tuning["fps"] < 2:
         raise click.UsageError("--gap must span at least two frames at this --fps, or each frame is a visit")
-    models, extractor = photos.load()
+    models, extractor = photos.loaded
     from faceleaf.vision.camera import Camera
     from faceleaf.vision.sources import Source
 

@@ -2,7 +2,9 @@ from pathlib import Path
 
 import click
 
+from faceleaf.cli.file_options import pairs
 from faceleaf.cli.options import with_settings
+from faceleaf.cli.output import progress_bar
 from faceleaf.cli.photo_options import PhotoOptions, photo_options, warn
 from faceleaf.client import Client
 from faceleaf.errors import BadInput
@@ -13,23 +15,19 @@ from faceleaf.settings import Settings
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, path_type=Path))
 @click.option("--person", metavar="NAME", help="FOLDER is this one person's folder, or one photo.")
-@click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Tag every face, as in watchlist=staff.")
+@click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, callback=pairs, help="Such as watchlist=staff.")
 @photo_options
 @with_settings
-def command(settings: Settings, photos: PhotoOptions, folder: Path, person: str | None, tags: tuple[str, ...]) -> None:
+def command(settings: Settings, photos: PhotoOptions, folder: Path, person: str | None, tags: dict[str, str]) -> None:
     """Add the photos in FOLDER, which has a subfolder for each person. Harmless to repeat.
 
     Each photo that cannot be used is named, with the cause. The status is 1 if a person is left without a face.
     """
-    models, extractor = photos.load()
-    from rich.console import Console
-    from rich.progress import track
-
+    models, extractor = photos.loaded
     from faceleaf.vision.enrolment import Enrolment
     from faceleaf.vision.folders import photos_by_person, photos_under
 
-    if not all("=" in tag[1:] for tag in tags):
-        raise click.UsageError("--tag is KEY=VALUE")
+    fields.check_tags(tags)
     if person is None and not folder.is_dir():
         raise click.UsageError("say whose photo this is with --person")
     if person is None:
@@ -41,11 +39,11 @@ def command(settings: Settings, photos: PhotoOptions, folder: Path, person: str 
             f"{folder} has no photos" + ("" if person else " in subfolders; for one person, add --person NAME")
         )
 
-    console = Console(stderr=True)
-    with Client(settings=settings, timeout=30) as client:
+    with Client(settings=settings, timeout=30) as client, progress_bar("Enrolling") as show:
         extractor.check_gallery(client)
-        enrolment = Enrolment(client, models, extractor, dict(tag.split("=", 1) for tag in tags), warn)
-        for name in track(people, "Enrolling", console=console, transient=True, disable=not console.is_terminal):
+        enrolment = Enrolment(client, models, extractor, tags, warn)
+        for done, name in enumerate(people):
+            show(done / len(people), name)
             enrolment.add(name, people[name])
         enrolment.finish()
 

@@ -1,0 +1,194 @@
+"""From photos and video to matches, through Kafka."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from faceleaf.cli.photo_options import PhotoOptions
+from faceleaf.local import Child
+from faceleaf.vision.detector import SIDE
+from tests.harness import wait_for
+from tests.harness.worker import FACELEAF
+from tests.vision.scenes import Stream, frame, photo, portrait, serving, side_by_side, write_video
+
+PEOPLE = range(40)
+
+
+@pytest.fixture(scope="module")
+def gallery(new_module_gallery, models_folder, tmp_path_factory):
+    """Four photos of each person are enrolled."""
+    folder = tmp_path_factory.mktemp("people")
+    for person in PEOPLE:
+        (folder / f"person-{person}").mkdir()
+        for number in range(4):
+            shutil.copy(photo(person, number), folder / f"person-{person}")
+    gallery = new_module_gallery().create(dim=128, model="sface", max_distance=0.5)
+    gallery.serve()
+    gallery.run("enroll", folder, "--models", models_folder)
+    return gallery
+
+
+def named(gallery, messages):
+    """Whom each of a camera's messages shows."""
+    client = gallery.client(model="sface")
+    replies = (client.search(np.frombuffer(each["vector"], "<f4"), filter={"named": True}) for each in messages)
+    return [reply.matches[0].person for reply in replies]
+
+
+def sent_by(gallery, camera, topic):
+    return [message for message in gallery.messages(topic) if message.get("camera") == camera]
+
+
+def test_the_fifth_photo_names_the_right_person(gallery, models_folder):
+    photos, client, right = PhotoOptions(models_folder, None, None), gallery.client(), 0
+    for person in PEOPLE:
+        found = {match.person for _, reply in photos.search(client, photo(person, 4)) for match in reply.matches[:1]}
+        right += found == {f"person-{person}"}
+    print(f"{right} of {len(PEOPLE)} are right; {client.describe().faces} faces are enrolled")
+    assert right >= 0.95 * len(PEOPLE)
+
+
+def test_search_answers_for_each_face_and_draws_the_sheet(gallery, models, tmp_path):
+    side_by_side(portrait(1, 4), portrait(2, 4)).save(tmp_path / "PAIR.JPG")
+    answers = json.loads(gallery.run("search", tmp_path / "PAIR.JPG", "--json", "--sheet", tmp_path / "s.png").stdout)
+    assert [(each["query"], each["matches"][0]["person"]) for each in answers] == [
+        ("PAIR.JPG#1", "person-1"),
+        ("PAIR.JPG#2", "person-2"),
+    ]
+
+    best = answers[0]["matches"][0]
+    sheet = np.asarray(Image.open(tmp_path / "s.png"))[..., ::-1]
+    query = models.detector.in_photo(tmp_path / "PAIR.JPG")[0].aligned
+    match = models.detector.in_photo(Path(best["ref"]))[int(best["id"].rpartition("-")[2]) - 1].aligned
+    assert len(places_of(query, sheet)) == 1
+    assert len(places_of(match, sheet)) == 2  # in the exact row and in the index's
+
+
+def places_of(tile, sheet):
+    corners = np.argwhere((sheet[:-SIDE, :-SIDE] == tile[0, 0]).all(axis=2))
+    return [(top, left) for top, left in corners if (sheet[top : top + SIDE, left : left + SIDE] == tile).all()]
+
+
+def test_search_names_a_photo_without_a_face_and_never_draws_over_it(gallery, tmp_path):
+    frame().save(wall := tmp_path / "wall.png")
+    assert "wall.png: no face found" in gallery.run("search", wall, status=1).stderr
+    assert "overwrite" in gallery.run("search", wall, "--sheet", wall, status=2).stderr
+
+
+def test_an_untidy_folder(gallery, tmp_path):
+    photos = {
+        "Zoe\u0308/trip/A.JPG": portrait(4),
+        "Zoe\u0308/with-a-friend.png": side_by_side(portrait(2), portrait(4, 1)),
+        "Zoe\u0308/strangers.png": side_by_side(portrait(2), portrait(3)),
+        "Zoe\u0308/wall.png": frame(),
+        "Zoe\u0308/.thumbnail.png": portrait(4, 2),
+        "Pair/both.png": side_by_side(portrait(5), portrait(6)),
+        "loose.png": portrait(7),
+    }
+    for name, image in photos.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        image.save(tmp_path / name)
+    shutil.copy(tmp_path / "Zoe\u0308/trip/A.JPG", tmp_path / "Zoe\u0308/copy.jpg")
+    (tmp_path / "Zoe\u0308/notes.txt").touch()
+
+    client = gallery.client()
+    try:
+        run = gallery.run("enroll", tmp_path, "--tag", "team=a", status=1)
+        for message in (
+            "strangers.png: 2 faces, and none of them look like",
+            "wall.png: no face found",
+            "both.png: 2 faces, and no photo shows this person alone",
+            "loose.png: not in a person's folder",
+            "notes.txt: not named like a photo",
+            "no usable photo of Pair",
+        ):
+            assert message in run.stderr
+        faces = client.faces("Zoë")
+        nearest = [client.search(id=face.id, filter={"person": ["person-4"]}).matches for face in faces]
+        assert len(faces) == 2
+        assert all(nearest)
+
+        again = gallery.run("enroll", tmp_path / "Zoe\u0308", "--person", "Zoë", "--tag", "floor=2")
+        assert "faces added: 0; already enrolled: 2" in again.stdout
+        assert [face.tags for face in client.faces("Zoë")] == [{"team": "a", "floor": "2"}] * 2
+    finally:
+        client.erase("Zoë")
+        client.sync()
+
+
+def test_a_recording_sends_the_best_frame_of_each_visit(gallery, tmp_path):
+    walking = [frame(1, left=20 + 30 * step, blur=blur) for step, blur in enumerate([2, 1.5, 0, 1.5, 2])]
+    video = write_video(tmp_path / "Hall 1.AVI", [*walking, *[frame(2, 3)] * 3, *[frame()] * 8, frame(1)])
+    arguments = "camera", video, "--send", "both", "--start", "2026-01-01T00:00Z"
+    assert "visits sent: 4" in gallery.run(*arguments).stdout
+
+    sightings = sorted(sent_by(gallery, "Hall 1", gallery.topics.sightings), key=lambda message: message["id"])
+    assert named(gallery, sightings) == ["person-1", "person-2", "person-3", "person-1"]
+    assert (sightings[0]["seen_at"], sightings[0]["ref"]) == (1_767_225_600_400, f"{video}#t=0.40")
+
+    gallery.run(*arguments)
+    client = gallery.client()
+    client.catch_up()
+    stored = {face.id for face, _ in gallery.stored().values() if face.camera == "Hall 1"}
+    assert stored == {message["id"] for message in sightings}
+    client.publish({"op": "delete", "id": face_id} for face_id in stored)
+    client.sync()
+
+
+def test_a_stream_that_drops_is_reconnected_and_its_password_is_never_shown(gallery, tmp_path):
+    stream, log = Stream(frame(1), None, frame(2)), tmp_path / "camera.log"
+    with serving(stream.handler()) as address, log.open("wb") as output:
+        env = os.environ | gallery.env | {"FACELEAF_SOURCE": f"http://admin:hunter2@{address}/video?key=hunter2"}
+        with Child([*FACELEAF, "camera", "--max-wait", "0.2"], env=env, stdout=output, stderr=output) as camera:
+
+            def sightings(count):
+                assert camera.poll() is None, log.read_text()
+                return (sent := sent_by(gallery, address, gallery.topics.sightings)) and len(sent) >= count
+
+            wait_for(lambda: sightings(1), every=0.3)
+            stream.drop()
+            wait_for(lambda: sightings(2), every=0.3)
+            camera.send_signal(signal.SIGTERM)
+            assert camera.wait(60) == 0
+
+    sent = sent_by(gallery, address, gallery.topics.sightings)
+    assert set(named(gallery, sent)) == {"person-1", "person-2"}
+    assert len(sent) < 5  # two, unless a stalled machine made a gap
+    assert not sent_by(gallery, address, gallery.topics.events)
+    assert log.read_text().count("reconnecting") == log.read_text().count("is back") == 1
+    assert "hunter2" not in log.read_text() + repr(sent)
+
+
+def test_a_source_that_cannot_be_used_is_explained(gallery, tmp_path):
+    (tmp_path / "clip.mp4").write_text("not a video")
+    assert "clip.mp4: not a video" in gallery.run("camera", tmp_path / "clip.mp4", status=1).stderr
+    assert "missing.mp4 is not a video file" in gallery.run("camera", tmp_path / "missing.mp4", status=1).stderr
+    with serving(Stream().handler()) as address:
+        refused = gallery.run("camera", f"http://admin:hunter2@{address}/", status=1).stderr
+    assert f"cannot open the camera {address}" in refused
+    assert "hunter2" not in refused
+
+
+def test_a_pca_extractor_fills_a_gallery_of_its_own(gallery, new_gallery, tmp_path):
+    folder, extractor, own = tmp_path / "people", tmp_path / "pca.npz", new_gallery()
+    for person in range(3):
+        shutil.copytree(photo(person).parent, folder / f"person-{person}")
+    summary, create, enroll = own.run("pca", folder, extractor, "--components", 10, "--pixels", 200).stdout.splitlines()
+    assert "10 components of 200 pixels" in summary
+    assert create.strip() in own.run(*shlex.split(enroll)[1:], status=1).stderr.replace(f" --gallery {own.name}", "")
+    assert "from sface" in gallery.run(*shlex.split(enroll)[1:], status=1).stderr
+
+    own.run(*shlex.split(create)[1:])
+    own.serve()
+    own.run(*shlex.split(enroll)[1:])
+    portrait(1, 2).save(tmp_path / "again.png")
+    (answer,) = json.loads(own.run("search", tmp_path / "again.png", "--extractor", extractor, "--json").stdout)
+    assert answer["matches"][0]["ref"] == str(folder / "person-1" / "2.jpg")
+    assert "--extractor" in own.run("search", tmp_path / "again.png", status=1).stderr

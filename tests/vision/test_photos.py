@@ -1,0 +1,112 @@
+"""Photos as people really save them."""
+
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageOps
+
+from faceleaf.errors import BadInput, TooLarge
+from faceleaf.vision.photos import read_photo
+from tests.vision.scenes import photo, portrait, side_by_side
+
+# How a camera stores the picture that each EXIF orientation sets upright.
+STORED_AS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
+
+
+def cut_out(image):
+    """Another face lies under the transparent part."""
+    scene = side_by_side(image, portrait(2)).convert("RGBA")
+    scene.putalpha(ImageOps.pad(Image.new("L", image.size, 255), scene.size, centering=(0, 0)))
+    return scene
+
+
+ODD_PHOTOS = {
+    "UPPER.JPG": lambda image: image,
+    "grey.jpg": lambda image: image.convert("L"),
+    "cmyk.jpg": lambda image: image.convert("CMYK"),
+    "grey-alpha.png": lambda image: image.convert("LA"),
+    "16-bit.png": lambda image: Image.fromarray(np.asarray(image.convert("L"), np.uint16) * 257),
+    "palette.gif": lambda image: image.quantize(),
+    "cut-out.png": cut_out,
+    "web.webp": lambda image: image,
+    "web.avif": lambda image: image,
+    "scan.tiff": lambda image: image,
+    "Zoë 王.bmp": lambda image: image,
+    "sideways.jpg": lambda image: image.rotate(90, expand=True),
+    "upside-down.jpg": lambda image: image.rotate(180),
+    "tilted.jpg": lambda image: image.rotate(20, Image.Resampling.BICUBIC, expand=True),
+    "close-up.jpg": lambda image: image.resize((2100, 2700)),
+    "far-off.jpg": lambda image: ImageOps.expand(image, (900, 600), "grey"),
+}
+
+
+@pytest.mark.parametrize("name", ODD_PHOTOS)
+def test_an_odd_photo_gives_the_plain_ones_face(name, models, tmp_path):
+    portrait(1).save(tmp_path / "plain.png")
+    ODD_PHOTOS[name](portrait(1)).save(tmp_path / name)
+    (plain,), (odd,) = (models.detector.in_photo(tmp_path / each) for each in ("plain.png", name))
+    assert models.sface.embed(plain.aligned) @ models.sface.embed(odd.aligned) > 0.8
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
+def test_exif_orientation_is_applied(suffix, tmp_path):
+    upright = portrait(1)
+    for orientation, turn in STORED_AS.items():
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = orientation
+        upright.transpose(turn).save(tmp_path / f"photo.{suffix}", exif=exif)
+        assert np.abs(read_photo(tmp_path / f"photo.{suffix}")[..., ::-1] - np.asarray(upright, int)).mean() < 4
+
+
+def test_the_content_counts_not_the_extension(tmp_path):
+    portrait(1).save(tmp_path / "really-png.jpg", "PNG")
+    assert (read_photo(tmp_path / "really-png.jpg")[..., ::-1] == np.asarray(portrait(1))).all()
+
+
+def test_several_faces_come_from_left_to_right(models, tmp_path):
+    side_by_side(portrait(1), portrait(2), portrait(3)).save(tmp_path / "group.png")
+    group = [models.sface.embed(face.aligned) for face in models.detector.in_photo(tmp_path / "group.png")]
+    alone = [models.detector.in_picture(np.asarray(portrait(person))[..., ::-1])[0] for person in (1, 2, 3)]
+    assert (np.array(group) @ np.array([models.sface.embed(face.aligned) for face in alone]).T).diagonal().min() > 0.85
+
+
+def png(image):
+    image.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda: b"", "empty"),
+        (lambda: b"<html>Sign in</html>", "not a photo"),
+        (lambda: photo(1).read_bytes()[:3000], "cut short"),
+        (lambda: png(Image.new("RGB", (300, 200), "green")), "no face"),
+        (lambda: png(Image.new("RGB", (1, 1))), "no face"),
+        (lambda: png(Image.new("RGB", (5000, 1))), "no face"),
+    ],
+)
+def test_a_useless_photo_is_named_with_the_cause(content, cause, models, tmp_path):
+    (tmp_path / "anna.jpg").write_bytes(content())
+    with pytest.raises(BadInput, match=rf"anna\.jpg: .*{cause}"):
+        models.detector.in_photo(tmp_path / "anna.jpg")
+
+
+def test_a_huge_photo_is_refused_before_it_is_decoded(tmp_path):
+    content = bytearray(png(Image.new("L", (1, 1))))
+    content[16:24] = struct.pack(">II", 20_000, 20_000)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    (tmp_path / "huge.png").write_bytes(content)
+    with pytest.raises(TooLarge, match=r"huge\.png.*250,000,000"):
+        read_photo(tmp_path / "huge.png")
