@@ -66,7 +66,7 @@ def built(data):
         faceleaf_search(index, data, data.target)(data.queries[:1])
         return index
 
-    warm_up(data.metric)
+    warm_up()
     return timed(build, time.process_time)
 
 

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from faceleaf.errors import Unavailable
 from faceleaf.gallery import GallerySettings
-from faceleaf.index import Layout
+from faceleaf.index import Layout, fit_layout
 from faceleaf.store import Store
 from faceleaf.store.generations import Built, Generations, LeaseLost, Placement
 from faceleaf.store.reader import BLOCK_SLOTS, ShardReader
@@ -91,7 +91,7 @@ def _fit_whole(readers: list[ShardReader], settings: GallerySettings, faces: int
             count += len(block)
     if not count:
         return Layout.flat(settings.dim, settings.metric), iter(())
-    fitted = Layout.fit(vectors[:count], settings.metric, tree=settings.tree)
+    fitted = fit_layout(vectors[:count], settings.metric, tree=settings.tree)
     return fitted.layout, ((*part, fitted.leaves[span]) for *part, span in read)  # type: ignore[misc]
 
 
@@ -111,7 +111,7 @@ def _fit_within_budget(
         return Layout.flat(settings.dim, settings.metric), iter(())
     # Two generations' codes are in memory while a mirror moves from one to the next.
     allowed = np.clip((room // faces - _CATALOG_BYTES) // 2, _LEAST_INDEX_BYTES, _MOST_INDEX_BYTES)
-    layout = Layout.fit(
+    layout = fit_layout(
         sample[:count], settings.metric, tree=settings.tree, faces=faces, max_bytes_per_face=int(allowed)
     ).layout
     return layout, (

@@ -73,7 +73,7 @@ class Worker:
 
     def run(self) -> None:
         self._expose()
-        warm_up(self._watch.settings.metric)
+        warm_up()
         # The threads share one interpreter: a search must not wait the default 5 ms for its turn.
         sys.setswitchinterval(0.0005)
         # Two crews, so that requests in hand can still be answered while the first one drains.
