@@ -114,7 +114,7 @@ def test_a_costly_request_does_not_hold_up_the_next(ask):
 
 def test_waiting_requests_do_not_hold_up_the_next_and_are_bounded(ask):
     waiting = codec.encode([{"id": 0, "after": [[9, 0]], **PATIENT}] * 4000)  # small on the wire, large in memory
-    flood = [waiting] * 10
+    flood = [waiting] * 15
     replies = ask(*flood, {"id": 7, "k": 1, **PATIENT}, awaited=[len(flood) - 1, len(flood)])
     assert replies.pop(len(flood))[0]["matches"][0]["id"] == "7"
     assert 0 not in replies

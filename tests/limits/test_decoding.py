@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import msgpack
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -17,6 +18,9 @@ from faceleaf.messages.replies import Failure
 from faceleaf.service.jobs import check_vectors, read_job
 from faceleaf.store import writes
 from faceleaf.store.records import STAMP, Block
+
+# The threads of other tests' Kafka clients draw random numbers meanwhile.
+pytestmark = pytest.mark.filterwarnings("ignore:Do not use the `random` module")
 
 DIM = 3
 GALLERY = GallerySettings.of(dim=DIM, metric="cosine")
