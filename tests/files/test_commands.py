@@ -122,8 +122,8 @@ def test_a_file_that_breaks_off_keeps_its_first_rows_and_says_so(gallery, tmp_pa
     assert len(gallery.stored()) == before + 4096
 
 
-def test_import_never_runs_ahead_of_slow_workers(gallery, tmp_path, monkeypatch):
-    backlog, publish, sync = [0], Client.publish, Client.sync
+def test_import_waits_for_each_window_and_tells_the_pace_how_long(gallery, tmp_path, monkeypatch):
+    waits, backlog, publish, sync = [], [0], Client.publish, Client.sync
 
     def counted_publish(self, events):
         events = list(events)
@@ -131,25 +131,28 @@ def test_import_never_runs_ahead_of_slow_workers(gallery, tmp_path, monkeypatch)
         publish(self, events)
 
     def slow_sync(self, timeout):
-        time.sleep(0.3)
+        time.sleep(0.1)
         rejections = sync(self, timeout)
         backlog.append(0)
         return rejections
 
     monkeypatch.setattr(Client, "publish", counted_publish)
     monkeypatch.setattr(Client, "sync", slow_sync)
+    monkeypatch.setattr(Pace, "waited", lambda _, seconds: waits.append(seconds))
     np.save(path := tmp_path / "f.npy", fresh(1000))
     gallery.run("import", path, *MODEL)
     assert backlog == [256, 256, 256, 232, 0]
+    assert len(waits) == 4 and min(waits) >= 0.1
 
 
 @pytest.mark.parametrize("rows_a_second", [2_000, 20_000, 1_000_000])
-def test_the_pace_settles_where_the_lag_is_under_any_max_staleness(rows_a_second):
-    pace = Pace()
+@pytest.mark.parametrize("round_trip", [0.005, 0.4])
+def test_the_pace_settles_where_the_lag_is_under_any_max_staleness(rows_a_second, round_trip):
+    pace = Pace(round_trip)
     for _ in range(20):
-        lag = 0.02 + pace.rows / rows_a_second
+        lag = pace.rows / rows_a_second
         assert lag < 0.5
-        pace.waited(lag)
+        pace.waited(round_trip + lag)
     assert pace.rows >= min(rows_a_second / 5, 32_768)
 
 

@@ -19,7 +19,7 @@ from faceleaf.messages.events import read_event
 
 Result = TypeVar("Result")
 
-_LONGEST_LAG_SECONDS = 0.5  # half the least `max_staleness` that a gallery can have
+_LAG_SECONDS = 0.25  # to aim for: well under the least `max_staleness` that a gallery can have
 _FEWEST_ROWS, _MOST_ROWS = 256, 32_768  # sent between two waits
 _TRY_SECONDS = 5
 
@@ -36,11 +36,13 @@ class Additions:
 class Pace:
     """How many rows to send before waiting for them, so that the wait, which is the workers' lag, stays short."""
 
-    def __init__(self) -> None:
+    def __init__(self, round_trip: float) -> None:
         self.rows = _FEWEST_ROWS
+        self._round_trip = round_trip  # the part of a wait that is distance to the servers, and no backlog
 
     def waited(self, seconds: float) -> None:
-        growth = min(2, _LONGEST_LAG_SECONDS / 2 / max(seconds, 1e-3))
+        self._round_trip = min(self._round_trip, seconds)
+        growth = min(2, _LAG_SECONDS / max(seconds - self._round_trip, 1e-3))
         self.rows = max(_FEWEST_ROWS, min(_MOST_ROWS, int(self.rows * growth)))
 
 
@@ -54,12 +56,14 @@ class Importer:
         self._additions = additions
         self._patience = patience
         self._dry_run = dry_run
-        self._pace = Pace()
         self._contents: dict[int, int] = {}  # hashes of each id so far and of its row
         self._copies: Counter[str] = Counter()  # of this file's rows without an id, by digest
         self._unconfirmed: dict[str, int] = {}  # rows by id
         self._unreported: list[BadRow] = []
         self._gallery = self._patiently(client.describe)
+        started = time.monotonic()
+        self._patiently(client.describe)  # the first also had to connect
+        self._pace = Pace(time.monotonic() - started)
 
     def add(self, path: Path) -> None:
         self._copies.clear()
