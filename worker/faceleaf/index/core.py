@@ -1,60 +1,116 @@
-"""The mutable index."""
+"""The index that users and workers search: faces by row number, under one layout."""
 
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from faceleaf.index.layout import Layout
-from faceleaf.index.metric import Floats, metric_named
+from faceleaf.errors import BadField
+from faceleaf.index.arrays import Floats, Growing, Mask, Rows, spans
+from faceleaf.index.exact import in_order
+from faceleaf.index.fitting import fit_layout
+from faceleaf.index.layout import CHUNK, Layout
+from faceleaf.index.metric import as_matrix, metric_named
+from faceleaf.index.planner import Ask
+from faceleaf.index.redundancy import Redundancy
+from faceleaf.index.scanner import Candidates, Scanner
+from faceleaf.index.tree import TreeLimits
+from faceleaf.index.vectors import Fetch, Fetched, Kept
 
-Rows = NDArray[np.int64]
 Answer = tuple[Rows, Floats]
+
+_BATCH = 64  # queries scanned together
+_MOST_ROWS = 2**31 - 1
 
 
 class Index:
-    def __init__(self, layout: Layout, *, fetch: Callable[[Rows], Floats] | None = None) -> None:
+    """Any number of threads may search at once, but not while one calls `put` or `remove`.
+
+    With `fetch`, the index keeps only codes and asks for the vectors of each search's candidates.
+    """
+
+    def __init__(self, layout: Layout, *, fetch: Fetch | None = None) -> None:
         self.layout = layout
+        self.caution = 1.0  # the planner aims at this many times fewer misses than it is allowed
         self._metric = metric_named(layout.metric)
+        self._vectors = Fetched(self._metric, layout.dim, fetch) if fetch else Kept(self._metric, layout.dim)
+        self._scanner = Scanner(layout, self._vectors.cost) if layout.learnt else None
         self._fetch = fetch
-        self._stored: dict[int, Floats] = {}
-        self._placed: set[int] = set()
+        self._held = Growing((), np.bool_)
+        self._size = self._end = 0
 
     @classmethod
-    def build(cls, vectors: ArrayLike, metric: str = "cosine") -> "Index":
-        build = Layout.fit(vectors, metric)
-        index = cls(build.layout)
-        index.put(np.arange(len(build.leaves)), vectors, build.leaves)
+    def build(
+        cls,
+        vectors: ArrayLike,
+        metric: str = "cosine",
+        *,
+        tree: str | TreeLimits = "lk",
+        redundancy: Redundancy | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """An index whose rows are those of `vectors`."""
+        given = as_matrix(vectors)
+        layout, leaves = fit_layout(given, metric, tree=tree, redundancy=redundancy, seed=seed)
+        index = cls(layout)
+        index.put(np.arange(len(given)), given, leaves)
         return index
 
     def __len__(self) -> int:
-        return len(self._placed)
+        return self._size
+
+    @property
+    def nbytes(self) -> int:
+        return self._end * (1 + self._vectors.bytes_a_face) + (self._scanner.leaves.nbytes if self._scanner else 0)
+
+    @property
+    def keeps_vectors(self) -> bool:
+        return self._fetch is None
+
+    def leaf_sizes(self) -> Rows:
+        return self._scanner.leaves.sizes.copy() if self._scanner else np.array([self._size])
 
     def put(self, rows: ArrayLike, vectors: ArrayLike, leaves: ArrayLike | None = None) -> None:
-        prepared = self._metric.prepare(vectors, self.layout.dim)
-        if self._fetch is None:
-            self._stored.update(zip(np.atleast_1d(rows).tolist(), prepared.copy(), strict=True))
-        self.place(rows)
-
-    def place(self, rows: ArrayLike, leaves: ArrayLike | None = None) -> None:
-        self._placed.update(np.atleast_1d(rows).tolist())
+        """Add faces, or replace them. `leaves`, from `layout.assign`, saves choosing those again."""
+        numbers, given = _row_numbers(rows), as_matrix(vectors)
+        if len(numbers) != len(given):
+            raise BadField(f"{len(numbers)} rows were given for {len(given)} vectors")
+        chosen = None if leaves is None else np.asarray(leaves).reshape(len(numbers), self.layout.copies)
+        if len(numbers) > CHUNK:  # a bad vector must change nothing
+            self._metric.check(given, self.layout.dim)
+        for span in spans(len(numbers), CHUNK):
+            prepared = self._metric.prepare(given[span], self.layout.dim)
+            distinct, from_end = np.unique(numbers[span][::-1], return_index=True)
+            last = len(prepared) - 1 - from_end
+            prepared = prepared[last]
+            self._vectors.write(distinct, prepared)
+            self._enter(distinct, prepared, None if chosen is None else chosen[span][last])
 
     def remove(self, rows: ArrayLike) -> None:
-        for row in np.atleast_1d(rows).tolist():
-            self._placed.discard(row)
-            self._stored.pop(row, None)
+        if len(held := self._among_held(np.unique(_row_numbers(rows)))):
+            self._leave(held)
+            self._vectors.write(held, np.nan)
 
     def vectors(self, rows: ArrayLike) -> Floats:
-        wanted = np.atleast_1d(np.asarray(rows, np.int64))
-        if self._fetch is not None:
-            return self._fetch(wanted)
-        gone = np.full(self.layout.dim, np.nan, np.float32)
-        return np.array([self._stored.get(row, gone) for row in wanted.tolist()]).reshape(-1, self.layout.dim)
+        """As they are compared: of length 1 under cosine. NaN for a row that holds no face."""
+        numbers = _row_numbers(rows)
+        found, held = np.full((len(numbers), self.layout.dim), np.nan, np.float32), self._holds(numbers)
+        found[held] = self._vectors.read(numbers[held])[:, : self.layout.dim]
+        return found
 
     def successor(self, layout: Layout) -> "Index":
+        """An empty index that shares this one's vectors. Fill it with `place`, and make every change to both."""
         index = Index(layout, fetch=self._fetch)
-        index._stored = self._stored
+        index._vectors, index.caution = self._vectors, self.caution
         return index
+
+    def place(self, rows: Rows, leaves: ArrayLike | None = None) -> None:
+        """Take in distinct rows whose vectors the predecessor holds."""
+        prepared = self._vectors.read(rows)
+        if (present := ~np.isnan(prepared[:, 0])).any():
+            self._enter(rows[present], prepared[present], None if leaves is None else np.asarray(leaves)[present])
 
     def search(
         self,
@@ -65,35 +121,80 @@ class Index:
         *,
         leaves: int | None = None,
         exact: bool = False,
-        mask: NDArray[np.bool_] | None = None,
+        mask: Mask | None = None,
         threads: int = 1,
     ) -> Answer:
-        rows = [row for row in self._placed if mask is None or (row < len(mask) and mask[row])]
-        return self.search_rows(queries, rows, k, max_distance)
+        """Rows and exact distances, (queries, k) each, nearest first; -1 and infinity pad.
+
+        `mask` says by row which faces may be returned. `leaves` reads that many in place of the planner's choice.
+        """
+        ask = Ask.checked(k, max_distance, recall, leaves, self.caution)
+        prepared = self._metric.prepare(queries, self.layout.dim)
+        allowed = None if mask is None else np.ascontiguousarray(mask, bool).ravel()
+        if exact or (recall == 1 and not leaves) or not len(prepared):
+            return self._compare_all(prepared, self._rows(allowed), ask)
+        if len(prepared) <= _BATCH and threads == 1:
+            return self._search(prepared, ask, allowed)
+        batches = np.array_split(prepared, min(len(prepared), max(threads, -(-len(prepared) // _BATCH))))
+        run = map if threads == 1 else _pool(threads).map
+        rows, distances = zip(*run(lambda batch: self._search(batch, ask, allowed), batches), strict=True)
+        return np.concatenate(rows), np.concatenate(distances)
 
     def search_rows(
         self, queries: ArrayLike, rows: ArrayLike, k: int = 10, max_distance: float | None = None
     ) -> Answer:
-        prepared = self._metric.prepare(queries, self.layout.dim)
-        wanted = np.array(sorted(self._placed.intersection(np.atleast_1d(rows).tolist())), np.int64)
-        vectors = self.vectors(wanted)
-        found = np.full((len(prepared), k), -1, np.int64)
-        distances = np.full((len(prepared), k), np.inf, np.float32)
-        for at, query in enumerate(prepared):
-            gaps = self._metric.distances(query, vectors)
-            best = np.argsort(gaps, kind="stable")[:k]
-            best = best[gaps[best] <= (np.inf if max_distance is None else max_distance)]
-            found[at, : len(best)], distances[at, : len(best)] = wanted[best], gaps[best]
-        return found, distances
+        """An exact search among `rows`."""
+        held, ask = self._among_held(np.unique(_row_numbers(rows))), Ask.checked(k, max_distance)
+        return self._compare_all(self._metric.prepare(queries, self.layout.dim), held, ask)
 
-    def leaf_sizes(self) -> Rows:
-        return np.array([len(self)])
+    def _search(self, prepared: Floats, ask: Ask, mask: Mask | None) -> Answer:
+        if self._scanner and (effort := self._scanner.plan(ask, prepared, self._size, mask)):
+            return self._rerank(prepared, self._scanner.candidates(prepared, effort, mask), ask)
+        return self._compare_all(prepared, self._rows(mask), ask)
 
-    @property
-    def nbytes(self) -> int:
-        return len(self._stored) * self.layout.dim * 4
+    def _rerank(self, prepared: Floats, candidates: Candidates, ask: Ask) -> Answer:
+        heaps = self._vectors.compare_own(prepared, *candidates, ask.k)
+        return in_order(heaps, ask.k, self._metric.l1, self._metric.unit, ask.max_distance)
+
+    def _compare_all(self, prepared: Floats, rows: Rows, ask: Ask) -> Answer:
+        heaps = self._vectors.compare_all(prepared, rows, max(1, min(ask.k, len(rows))))
+        return in_order(heaps, ask.k, self._metric.l1, self._metric.unit, ask.max_distance)
+
+    def _rows(self, mask: Mask | None) -> Rows:
+        return np.flatnonzero(self._held.array[: self._end]) if mask is None else self._among_held(np.flatnonzero(mask))
+
+    def _holds(self, rows: Rows) -> Mask:
+        held = rows < self._end
+        held[held] = self._held.array[rows[held]]
+        return held
+
+    def _among_held(self, rows: Rows) -> Rows:
+        return rows[self._holds(rows)]
+
+    def _enter(self, rows: Rows, prepared: Floats, leaves: Rows | None) -> None:
+        if len(replaced := self._among_held(rows)):
+            self._leave(replaced)
+        if self._scanner:
+            self._scanner.add(rows, prepared, leaves)
+        self._end = max(self._end, int(rows.max()) + 1)
+        self._held.reserve(self._end)
+        self._held.array[rows] = True
+        self._size += len(rows)
+
+    def _leave(self, rows: Rows) -> None:
+        if self._scanner:
+            self._scanner.leaves.remove(rows)
+        self._held.array[rows] = False
+        self._size -= len(rows)
 
 
-def warm_up(metric: str) -> None:
-    """Compile or load every kernel."""
-    Index.build(np.eye(4), metric).search(np.ones(4))
+def _row_numbers(rows: ArrayLike) -> Rows:
+    numbers = np.ravel(rows)
+    if len(numbers) and (numbers.dtype.kind not in "iu" or numbers.min() < 0 or numbers.max() >= _MOST_ROWS):
+        raise BadField(f"rows are whole numbers from 0 to {_MOST_ROWS - 1}")
+    return numbers.astype(np.int64, copy=False)
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "faceleaf-search")

@@ -1,55 +1,86 @@
-"""One generation of the index."""
+"""One generation of the index: what a build learnt, without any face. It decides where faces go and how they are coded."""
 
-import json
+import io
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from faceleaf.index.metric import metric_named
+from faceleaf.index.arrays import Floats, Ints, spans
+from faceleaf.index.codec import Codec
+from faceleaf.index.metric import as_matrix, metric_named
+from faceleaf.index.planner import Needs, Planner
+from faceleaf.index.router import Router
+from faceleaf.index.space import Space
+
+CHUNK = 4096  # faces worked on at once, so that temporary arrays stay small
 
 
-@dataclass(frozen=True)
-class Build:
-    layout: "Layout"
-    leaves: NDArray[np.int32]
+class Learnt(NamedTuple):
+    space: Space
+    codec: Codec
+    router: Router
+    planner: Planner
+    sizes: Ints  # of the leaves, when they were built
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     dim: int
     metric: str
-    leaf_count: int = 1
-    copies: int = 1
+    faces: int = 0  # that it was built for
+    copies: int = 1  # the most leaves that hold one face
+    learnt: Learnt | None = field(default=None, repr=False)
 
     @classmethod
-    def flat(cls, dim: int, metric: str) -> "Layout":
+    def flat(cls, dim: int, metric: str) -> Self:
+        """For a gallery too small to learn from. Every search is exact."""
         return cls(dim, metric_named(metric).name)
 
-    @classmethod
-    def fit(
-        cls,
-        vectors: ArrayLike,
-        metric: str,
-        *,
-        tree: str = "lk",
-        seed: int = 0,
-        faces: int | None = None,
-        max_bytes_per_face: int | None = None,
-    ) -> Build:
-        layout = cls.flat(np.shape(vectors)[1], metric)
-        return Build(layout, layout.assign(vectors))
+    @property
+    def leaf_count(self) -> int:
+        return self.learnt.router.leaf_count if self.learnt else 1
 
-    def assign(self, vectors: ArrayLike) -> NDArray[np.int32]:
-        return np.zeros((len(metric_named(self.metric).prepare(vectors, self.dim)), 1), np.int32)
+    def assign(self, vectors: ArrayLike) -> Ints:
+        """Each face's nearest leaves."""
+        given, metric = as_matrix(vectors), metric_named(self.metric)
+        leaves = np.zeros((len(given), self.copies), np.int32)
+        if self.learnt:
+            for span in spans(len(given), CHUNK):
+                leaves[span] = self.assign_points(self.learnt.space.project(metric.prepare(given[span], self.dim)))
+        return leaves
+
+    def assign_points(self, points: Floats) -> Ints:
+        assert self.learnt
+        return self.learnt.router.assign(points, self.copies, metric_named(self.metric).l1)
 
     def to_bytes(self) -> bytes:
-        body = json.dumps([self.dim, self.metric]).encode()
-        return zlib.crc32(body).to_bytes(4, "little") + body
+        """A CRC-32, then an `.npz` file of plain arrays."""
+        arrays = {"metric": np.array(self.metric), "numbers": np.array([self.dim, self.faces, self.copies])}
+        if self.learnt:
+            space, codec, router, planner, sizes = self.learnt
+            arrays |= {"centres": router.blocks, "sizes": sizes}
+            named = {"space": space, "codec": codec, "centre_codec": router.codec, **planner._asdict()}
+            arrays |= {f"{name}.{key}": array for name, part in named.items() for key, array in part._asdict().items()}
+        np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
+        return zlib.crc32(file.getvalue()).to_bytes(4, "little") + file.getvalue()
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Layout":
-        if len(data) < 5 or zlib.crc32(data[4:]).to_bytes(4, "little") != data[:4]:
+    def from_bytes(cls, data: bytes) -> Self:
+        if len(data) <= 4 or zlib.crc32(data[4:]).to_bytes(4, "little") != data[:4]:
             raise ValueError("the stored index is damaged")
-        return cls.flat(*json.loads(data[4:]))
+        with np.load(io.BytesIO(data[4:])) as file:
+
+            def read(name: str, fields: tuple[str, ...]) -> list[Floats]:
+                return [file[f"{name}.{key}"] for key in fields]
+
+            learnt = None
+            if "sizes" in file:
+                codec, centre_codec = (Codec._make(read(name, Codec._fields)) for name in ("codec", "centre_codec"))
+                router = Router(centre_codec, file["centres"], len(file["sizes"]))
+                planner = Planner._make(Needs._make(read(name, Needs._fields)) for name in Planner._fields)
+                learnt = Learnt(Space._make(read("space", Space._fields)), codec, router, planner, file["sizes"])
+            dim, faces, copies = file["numbers"].tolist()
+            return cls(dim, str(file["metric"]), faces, copies, learnt)

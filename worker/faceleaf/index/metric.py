@@ -1,41 +1,90 @@
-"""The three distances, and the checks that every vector passes on its way in."""
+"""The three distances, and the checks that every vector passes on its way in.
+
+Kernels know two *gaps*: city-block, and squared Euclidean. Cosine is the second, on vectors of length 1.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from faceleaf.errors import BadField, BadVector
+from faceleaf.index.arrays import Floats, spans
+from faceleaf.index.compiling import kernel
+from faceleaf.index.simd import LANES
 
-Floats = NDArray[np.float32]
+_LARGEST = 1e15  # squares of larger numbers could overflow float32
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
+    l1: bool = False
+    unit: bool = False
 
-    def prepare(self, vectors: ArrayLike, dim: int | None = None) -> Floats:
-        found = np.atleast_2d(np.asarray(vectors, np.float32))
-        if found.ndim != 2 or found.shape[1] != (dim or found.shape[1]):
-            raise BadVector(f"expected vectors of {dim} numbers, got shape {found.shape}")
-        if not np.isfinite(found).all():
-            raise BadVector("a vector holds NaN or infinity")
-        if self.name == "cosine":
-            norms = np.linalg.norm(found, axis=1, keepdims=True)
-            if not norms.all():
-                raise BadVector("a vector of zeros has no direction under cosine")
-            found = found / norms
-        return found
+    def prepare(self, vectors: ArrayLike, dim: int, first_row: int = 0) -> Floats:
+        """A checked copy, of length 1 under cosine, padded with zeros to whole vector registers."""
+        given = as_matrix(vectors)
+        if given.shape[1] != dim:
+            raise BadVector(f"expected vectors of {dim} numbers, got shape {given.shape}")
+        prepared = np.zeros((len(given), padded(dim)), np.float32)
+        prepared[:, :dim] = given
+        if (bad := _normalise(prepared, self.unit)) < 0:
+            return prepared
+        if not np.isfinite(given[bad]).all():
+            raise BadVector(f"vector {first_row + bad} holds NaN or infinity")
+        if np.abs(given[bad]).max() > 1:
+            raise BadVector(f"vector {first_row + bad} is longer than {_LARGEST:g}")
+        raise BadVector(f"vector {first_row + bad} is all zeros, which has no direction under cosine")
 
-    def distances(self, query: Floats, vectors: Floats) -> Floats:
-        gap = vectors - query
-        if self.name == "l1":
-            return np.abs(gap).sum(axis=1)  # type: ignore[no-any-return]
-        squares = np.einsum("ij,ij->i", gap, gap)
-        return squares / 2 if self.name == "cosine" else np.sqrt(squares)  # type: ignore[no-any-return]
+    def check(self, vectors: Floats, dim: int) -> None:
+        for span in spans(len(vectors), 4096):
+            self.prepare(vectors[span], dim, span.start)
+
+    def centre(self, points: Floats) -> Floats:
+        centre: Floats = np.median(points, axis=0) if self.l1 else points.mean(axis=0)
+        return centre
+
+
+METRICS = {metric.name: metric for metric in (Metric("cosine", unit=True), Metric("l2"), Metric("l1", l1=True))}
 
 
 def metric_named(name: str) -> Metric:
-    if name not in ("cosine", "l2", "l1"):
+    if (metric := METRICS.get(str(name))) is None:
         raise BadField(f"the metric must be cosine, l2 or l1, not {name!r}")
-    return Metric(str(name))
+    return metric
+
+
+def padded(dim: int) -> int:
+    return -(-dim // LANES) * LANES
+
+
+def as_matrix(vectors: ArrayLike) -> Floats:
+    """One vector a row. Numbers keep their type, so that a large array is not copied."""
+    try:
+        given = np.asarray(vectors)
+    except ValueError:
+        raise BadVector("the vectors differ in length") from None
+    if given.dtype.kind not in "fiub" or given.ndim not in (1, 2) or not given.shape[-1]:
+        raise BadVector(f"expected a vector of numbers or rows of them, got {given.dtype} of shape {given.shape}")
+    return given if given.ndim == 2 else given[None]
+
+
+@kernel
+def _normalise(vectors: Floats, unit: bool) -> int:
+    """The first unusable row, or -1."""
+    for row in range(len(vectors)):
+        a = b = c = d = 0.0  # four sums, so that the additions overlap
+        for at in range(0, vectors.shape[1], 4):
+            a += np.float64(vectors[row, at]) ** 2
+            b += np.float64(vectors[row, at + 1]) ** 2
+            c += np.float64(vectors[row, at + 2]) ** 2
+            d += np.float64(vectors[row, at + 3]) ** 2
+        length = np.sqrt(a + b + c + d)
+        if not length <= _LARGEST or (unit and length == 0):
+            return row
+        if unit:
+            factor = 1 / length
+            for at in range(vectors.shape[1]):
+                vectors[row, at] *= factor
+    return -1

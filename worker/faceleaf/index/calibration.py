@@ -1,0 +1,180 @@
+"""Measures how many leaves and how loose a cut it takes to find a face, for the planner.
+
+A gallery may hold no matching pair, or hold pairs far closer than a camera's, and its own faces fit the tree better
+than later ones will. So every need is measured on stored faces and on made-up strangers, and the greater counts.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from faceleaf.index.arrays import Bytes, Floats, Ints, Rows, spans
+from faceleaf.index.codec import Codec, in_blocks
+from faceleaf.index.compiling import kernel
+from faceleaf.index.exact import nearest, replace_largest
+from faceleaf.index.metric import Metric
+from faceleaf.index.planner import ANCHOR, SIGMAS, Needs, Planner
+from faceleaf.index.router import ANY_SCORE, Router, score_all
+from faceleaf.index.simd import BLOCK, GROUP_BYTES
+from faceleaf.index.space import Space
+
+_RANK_QUERIES = 400
+_LEVEL_STEP = 4  # from one gallery size to the next
+_SMALLEST_GALLERY = 40
+_PAIRS = (1500, 8000)  # the fewest and the most planted pairs at each distance
+_RADII = np.array([0.1, 0.3, 0.45, 0.58, 0.68, 0.76, 0.82, 0.88, 0.94, 1.0])  # of the distance to a near stranger
+_OUTER_RIM = 0.9  # planted pairs lie between this share of the radius and the radius, as if every match were hard
+_STRANGERS_TO_CHOOSE_FROM = 64
+_BLENDED_FACES = 512
+_FEWEST_MISSES = 6  # a rarer miss is extrapolated rather than counted
+
+Need = tuple[Floats, Floats]  # leaves and scores, a pair each
+
+
+@dataclass(frozen=True)
+class Calibration:
+    metric: Metric
+    space: Space
+    codec: Codec
+    router: Router
+    faces: Floats  # prepared, in random order
+    leaves: Ints
+    typical: Rows
+    rng: np.random.Generator
+
+    def planner(self) -> Planner:
+        codes = np.concatenate([self._codes(self.faces[span]) for span in spans(len(self.faces), 8192)])
+        return Planner(self._by_rank(codes), self._by_distance(codes))
+
+    def _by_rank(self, codes: Bytes) -> Needs:
+        """The true top ten in ever smaller galleries, which stand for a larger `k` or a narrower filter."""
+        own = self.typical[-min(_RANK_QUERIES, len(self.faces) // 4) :]
+        others = np.delete(np.arange(len(self.faces)), own)
+        groups = self.faces[own], self._strangers(_RANK_QUERIES)
+        sizes = [len(others)]
+        while sizes[-1] // _LEVEL_STEP >= _SMALLEST_GALLERY:
+            sizes.append(sizes[-1] // _LEVEL_STEP)
+        levels = []
+        for size in sizes:
+            gallery, needs = others[:size], []
+            for queries in groups:
+                truth = nearest(queries, self.faces, gallery, ANCHOR, self.metric.l1)[0]
+                probes, scores, tables = self._needs(queries, codes[truth], self.leaves[truth])
+                needs.append((probes, scores - _anchor_scores(tables, in_blocks(codes[gallery]), size)[:, None]))
+            levels.append(needs)
+        return _tabulate(np.log(ANCHOR / np.array(sizes)), levels)
+
+    def _by_distance(self, codes: Bytes) -> Needs:
+        """Queries planted at each distance from a face, on the way to a stranger who looks a little like it."""
+        count = int(np.clip(len(self.faces) // 8, *_PAIRS))
+        own, strangers = self.rng.choice(self.typical, count), self._strangers(count)
+        placed = self.router.assign(self.space.project(strangers), self.leaves.shape[1], self.metric.l1)
+        groups = [(self.faces[own], codes[own], self.leaves[own]), (strangers, self._codes(strangers), placed)]
+        ways = [self._ways_out(faces) for faces, _, _ in groups]
+        radii = _RADII * float(np.median(ways[0][1]))
+        levels = [
+            [
+                self._needs(self._planted(faces, way, radius), its_codes[:, None], leaves[:, None])[:2]
+                for (faces, its_codes, leaves), (way, _) in zip(groups, ways, strict=True)
+            ]
+            for radius in radii
+        ]
+        return _tabulate(radii**2 / 2 if self.metric.unit else radii, levels)
+
+    def _ways_out(self, faces: Floats) -> tuple[Floats, Floats]:
+        """For each face, a step of length 1 towards a near stranger, and how far that one is."""
+        targets, distances = np.empty_like(faces), np.empty(len(faces), np.float32)
+        for span in spans(len(faces), 32):
+            choice = self.rng.choice(self.typical, _STRANGERS_TO_CHOOSE_FROM, replace=False)
+            rows, found = nearest(faces[span], self.faces, choice, 2, self.metric.l1)
+            targets[span], distances[span] = self.faces[rows[:, 1]], found[:, 1]  # the first may be the face itself
+        ways = targets - faces
+        if self.metric.unit:
+            ways -= faces * np.einsum("ij,ij->i", ways, faces)[:, None]
+        return _scaled(ways, 1, order=1 if self.metric.l1 else 2), distances
+
+    def _planted(self, faces: Floats, ways: Floats, radius: float) -> Floats:
+        radii = (radius * self.rng.uniform(_OUTER_RIM, 1, (len(faces), 1))).astype(np.float32)
+        angles = 2 * np.arcsin(np.minimum(1, radii / 2))
+        planted: Floats = faces * np.cos(angles) + ways * np.sin(angles) if self.metric.unit else faces + ways * radii
+        return planted
+
+    def _strangers(self, count: int) -> Floats:
+        """Random blends of many faces: they vary as the gallery does, and resemble nobody in it."""
+        blends = []
+        for span in spans(count, 256):
+            some = self.faces[self.rng.choice(self.typical, _BLENDED_FACES)] - self.space.middle
+            blend = self.rng.standard_normal((span.stop - span.start, len(some)), np.float32) @ some
+            blends.append(self.space.middle + _scaled(blend, np.linalg.norm(some[: len(blend)], axis=1, keepdims=True)))
+        return _scaled(np.concatenate(blends), 1) if self.metric.unit else np.concatenate(blends)
+
+    def _codes(self, faces: Floats) -> Bytes:
+        return self.codec.encode(self.space.project(faces))
+
+    def _needs(self, queries: Floats, codes: Bytes, leaves: Ints) -> tuple[Floats, Floats, Bytes]:
+        """`codes` and `leaves` are those of the faces that each query should find."""
+        points, router = self.space.project(queries), self.router
+        tables = self.codec.tables(points, self.metric.l1)
+        probes = _probes_needed(router.codec.tables(points, self.metric.l1), router.blocks, router.leaf_count, leaves)
+        return probes, _own_scores(tables, codes), tables
+
+
+def _scaled(vectors: Floats, length: Floats | float, order: int = 2) -> Floats:
+    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, order, axis=1, keepdims=True), 1e-30) * length
+    return scaled
+
+
+def _tabulate(levels: Floats, needs: list[list[Need]]) -> Needs:
+    probes = np.array([np.max([_quantiles(np.log(probes)) for probes, _ in groups], axis=0) for groups in needs])
+    scores = np.array([np.max([_quantiles(scores) for _, scores in groups], axis=0) for groups in needs])
+    return Needs(*(table.astype(np.float32) for table in (levels, np.maximum.accumulate(probes), scores)))
+
+
+def _quantiles(needs: Floats) -> Floats:
+    """The need that covers each share of faces, one standard error to the safe side."""
+    misses = np.array([NormalDist().cdf(-sigma) for sigma in SIGMAS]) * needs.size
+    counted = misses[misses >= _FEWEST_MISSES]
+    known = np.quantile(needs, 1 - (counted - np.sqrt(counted)) / needs.size)
+    slope = (known[-1] - known[-5]) / 4
+    table: Floats = np.r_[known, known[-1] + slope * np.arange(1, len(SIGMAS) - len(known) + 1)]
+    return table
+
+
+@kernel
+def _probes_needed(tables: Bytes, centres: Bytes, leaf_count: int, leaves: Ints) -> Floats:
+    needed, scores = np.empty(leaves.shape[:2], np.float32), np.empty(len(centres) * BLOCK, np.int16)
+    for query in range(len(tables)):
+        score_all(tables, query, centres, scores)
+        for face in range(leaves.shape[1]):
+            best, nearer = ANY_SCORE, 0
+            for leaf in leaves[query, face]:
+                best = min(best, scores[leaf]) if leaf >= 0 else best
+            for leaf in range(leaf_count):
+                nearer += scores[leaf] < best
+            needed[query, face] = nearer + 1
+    return needed
+
+
+@kernel
+def _own_scores(tables: Bytes, codes: Bytes) -> Floats:
+    scores = np.zeros(codes.shape[:2], np.float32)
+    for query, face in np.ndindex(scores.shape):
+        for first in range(0, codes.shape[2], GROUP_BYTES):
+            group = 0
+            for byte in range(first, first + GROUP_BYTES):
+                group += tables[query, 2 * byte, codes[query, face, byte] & 15]
+                group += tables[query, 2 * byte + 1, codes[query, face, byte] >> 4]
+            scores[query, face] += min(group, 255)
+    return scores
+
+
+@kernel
+def _anchor_scores(tables: Bytes, blocks: Bytes, count: int) -> Rows:
+    heaps, scores = np.full((len(tables), ANCHOR), ANY_SCORE), np.empty(len(blocks) * BLOCK, np.int16)
+    for query in range(len(tables)):
+        score_all(tables, query, blocks, scores)
+        for face in range(count):
+            if scores[face] < heaps[query, 0]:
+                replace_largest(heaps, query, np.int64(scores[face]), ANCHOR)
+    return heaps[:, 0]

@@ -1,0 +1,108 @@
+"""Exact distances, and the heaps that keep the nearest.
+
+A heap is a row of int64 keys with the largest first. A key holds a gap's bits above a row number, so ties go by row.
+"""
+
+import numpy as np
+
+from faceleaf.index.arrays import Floats, Ints, Rows
+from faceleaf.index.compiling import helper, kernel
+from faceleaf.index.simd import LANES, absolute, bits_of, float_of, load, prefetch, splat, total
+
+EMPTY = np.iinfo(np.int64).max
+ROW_BITS = 0xFFFFFFFF
+_FLOATS_AHEAD = 1024  # how far re-ranking asks for memory before it needs it
+_TILE_FLOATS = 4096  # of stored vectors, which stay in the first-level cache for every query
+
+
+@helper
+def gap(first: Floats, first_row: int, second: Floats, second_row: int, l1: bool) -> np.float32:
+    width, sums = first.shape[1], splat(0.0)
+    for at in range(0, width, LANES):
+        step = load(first, first_row * width + at) - load(second, second_row * width + at)
+        sums = sums + absolute(step) if l1 else sums + step * step
+    result: np.float32 = total(sums)
+    return result
+
+
+@helper
+def replace_largest(heaps: Rows, heap: int, key: int, size: int) -> None:
+    at = 0
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        if child + 1 < size and heaps[heap, child + 1] > heaps[heap, child]:
+            child += 1
+        if heaps[heap, child] <= key:
+            break
+        heaps[heap, at] = heaps[heap, child]
+        at = child
+    heaps[heap, at] = key
+
+
+@helper
+def compare_all(queries: Floats, vectors: Floats, places: Rows, rows: Rows, l1: bool, heaps: Rows) -> None:
+    """Offer every query the vectors at `places`, under the names `rows`. A vector of NaN is passed over."""
+    width = vectors.shape[1]
+    tile = max(1, _TILE_FLOATS // width)
+    for start in range(0, len(places), tile):
+        for query in range(len(queries)):
+            for at in range(start, min(start + tile, len(places))):
+                if query == 0 and at + tile < len(places):
+                    for line in range(0, width, LANES):
+                        prefetch(vectors, places[at + tile] * width + line)
+                found = gap(queries, query, vectors, places[at], l1)
+                key = bits_of(found) << 32 | rows[at]
+                if key < heaps[query, 0] and found == found:
+                    replace_largest(heaps, query, key, heaps.shape[1])
+
+
+@kernel
+def compare_own(queries: Floats, vectors: Floats, places: Rows, rows: Rows, ends: Rows, l1: bool, k: int) -> Rows:
+    """Heaps of the nearest among each query's own candidates, which end at `ends[query]`."""
+    heaps = np.full((len(queries), k), EMPTY)
+    width = vectors.shape[1]
+    ahead, start = 1 + _FLOATS_AHEAD // width, 0
+    for query in range(len(queries)):
+        for at in range(start, ends[query]):
+            if at + ahead < len(places):
+                for line in range(0, width, LANES):
+                    prefetch(vectors, places[at + ahead] * width + line)
+            found = gap(queries, query, vectors, places[at], l1)
+            key = bits_of(found) << 32 | rows[at]
+            if key < heaps[query, 0] and found == found:
+                replace_largest(heaps, query, key, k)
+        start = ends[query]
+    return heaps
+
+
+@kernel
+def in_order(heaps: Rows, k: int, l1: bool, unit: bool, max_distance: float) -> tuple[Rows, Floats]:
+    """Empty the heaps into rows and distances, nearest first; -1 and infinity pad."""
+    rows, distances = np.full((len(heaps), k), -1, np.int64), np.full((len(heaps), k), np.inf, np.float32)
+    for query in range(len(heaps)):
+        for size in range(heaps.shape[1] - 1, -1, -1):
+            key = heaps[query, 0]
+            replace_largest(heaps, query, heaps[query, size], size)
+            found = float_of(key >> 32)
+            distance = np.float32(found if l1 else min(found / 2, 2) if unit else np.sqrt(found))
+            if key != EMPTY and distance <= max_distance:
+                rows[query, size], distances[query, size] = key & ROW_BITS, distance
+    return rows, distances
+
+
+@kernel
+def nearest_centre(points: Floats, centres: Floats, l1: bool) -> tuple[Ints, Floats]:
+    labels, gaps = np.zeros(len(points), np.int32), np.full(len(points), np.inf, np.float32)
+    for point in range(len(points)):
+        for centre in range(len(centres)):
+            found = gap(points, point, centres, centre, l1)
+            if found < gaps[point]:
+                labels[point], gaps[point] = centre, found
+    return labels, gaps
+
+
+def nearest(queries: Floats, vectors: Floats, rows: Rows, k: int, l1: bool) -> tuple[Rows, Floats]:
+    """Each query's `k` nearest among `rows`, with city-block or Euclidean distances."""
+    heaps = np.full((len(queries), k), EMPTY)
+    compare_all(queries, vectors, rows, rows, l1, heaps)
+    return in_order(heaps, k, l1, False, np.inf)

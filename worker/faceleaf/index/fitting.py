@@ -1,0 +1,126 @@
+"""A build: from a gallery's vectors to a layout, and each face's leaves in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from faceleaf.errors import BadField
+from faceleaf.index.arrays import Floats, Ints, spans
+from faceleaf.index.calibration import Calibration
+from faceleaf.index.codec import Codec, fit_codec
+from faceleaf.index.layout import CHUNK, Layout, Learnt
+from faceleaf.index.metric import Metric, as_matrix, metric_named, padded
+from faceleaf.index.redundancy import Redundancy, placed
+from faceleaf.index.router import Router, fit_router
+from faceleaf.index.space import Space, fit_space, typical_rows
+from faceleaf.index.tree import Tree, TreeLimits, centres_of, grow
+
+FEWEST_FACES = 512  # with fewer, an exact scan is as fast, and what was learnt would give single faces away
+_SAMPLE = 2**18
+_SPACE_SAMPLE = 2**15
+_CODEC_SAMPLE = 2**14
+_FEWEST_IN_LEAF = 16  # of the sample; a centre is never one face
+_REFINING_ROUNDS = 3
+
+
+class Build(NamedTuple):
+    layout: Layout
+    leaves: Ints
+
+
+class Shape(NamedTuple):
+    leaves: int
+    copies: int
+    code_bytes: int
+
+    @classmethod
+    def chosen(cls, faces: int, dim: int, l1: bool, max_bytes_per_face: int | None) -> "Shape":
+        code_bytes = 32 if l1 or dim > 192 else 24
+        if max_bytes_per_face:  # candidates will come over the network, so fewer are worth a longer code
+            code_bytes = 32
+        code_bytes = min(code_bytes, padded(dim) // 2)
+        copies = 4
+        if max_bytes_per_face:
+            copies = int(np.clip((max_bytes_per_face - code_bytes - 5) // (1.2 * code_bytes + 9), 1, copies))
+        return cls(int(min(faces / 128, 4 * faces**0.5)), copies, code_bytes)
+
+
+def fit_layout(
+    vectors: ArrayLike,
+    metric: str,
+    *,
+    tree: str | TreeLimits = "lk",
+    redundancy: Redundancy | None = None,
+    seed: int = 0,
+    faces: int | None = None,
+    max_bytes_per_face: int | None = None,
+) -> Build:
+    """`vectors` may be a sample of a gallery of `faces`."""
+    if tree not in ("lk", "svm") and not isinstance(tree, TreeLimits):
+        raise BadField(f"the tree must be lk or svm, not {tree!r}")
+    given, rule, rng = as_matrix(vectors), metric_named(metric), np.random.default_rng(seed)
+    count, dim = given.shape
+    rule.check(given, dim)
+    if count < FEWEST_FACES:
+        return Build(Layout.flat(dim, metric), np.zeros((count, 1), np.int32))
+
+    faces = faces or count
+    shape = Shape.chosen(faces, dim, rule.l1, max_bytes_per_face)
+    as_published = redundancy is not None or isinstance(tree, TreeLimits)  # the tree on all faces, and left as it grew
+    sampled = rng.permutation(count)[: count if as_published else max(_SAMPLE, 48 * shape.leaves)]
+    sample = np.empty((len(sampled), padded(dim)), np.float32)
+    for span in spans(len(sample), CHUNK):
+        sample[span] = rule.prepare(given[sampled[span]], dim)
+
+    typical = typical_rows(sample[:_SPACE_SAMPLE], rng)
+    space = fit_space(sample[typical], rule, 8 * shape.code_bytes)
+    codec = _codec(sample[typical[:_CODEC_SAMPLE]], space, shape, rule, rng)
+    points = np.empty((len(sample), space.axes.shape[1]), np.float32)
+    for span in spans(len(sample), CHUNK):
+        points[span] = space.tamed(sample[span])
+    grown = _grow(points, shape, rule, tree, rng)
+    if as_published:
+        router = fit_router(centres_of(points, grown.labels, rule), rule.l1, rng)
+    else:
+        router = _refined(points, grown.labels, rule, rng)
+    del points
+
+    if redundancy:
+        leaves = placed(sample, grown, rule, redundancy)[np.argsort(sampled)]
+    else:
+        leaves = np.empty((count, min(shape.copies, router.leaf_count)), np.int32)
+        for span in spans(count, CHUNK):
+            projected = space.project(rule.prepare(given[span], dim))
+            leaves[span] = router.assign(projected, leaves.shape[1], rule.l1, span.start)
+    sizes = (np.bincount(leaves[leaves >= 0], minlength=router.leaf_count) * (faces / count)).astype(np.int32)
+    planner = Calibration(rule, space, codec, router, sample, leaves[sampled], typical, rng).planner()
+    learnt = Learnt(space, codec, router, planner, sizes)
+    return Build(Layout(dim, rule.name, faces, leaves.shape[1], learnt), leaves)
+
+
+def _codec(typical: Floats, space: Space, shape: Shape, metric: Metric, rng: np.random.Generator) -> Codec:
+    lengths = np.square(typical - space.middle).sum(axis=1)
+    return fit_codec(space.project(typical), shape.code_bytes, metric.l1, rng, lengths)
+
+
+def _grow(points: Floats, shape: Shape, metric: Metric, tree: str | TreeLimits, rng: np.random.Generator) -> Tree:
+    usual = max(2 * _FEWEST_IN_LEAF, len(points) // shape.leaves)
+    limits = TreeLimits(max_size=usual * 8 // 5, min_size=max(_FEWEST_IN_LEAF, usual // 4))
+    if tree != "svm":
+        return grow(points, metric, tree if isinstance(tree, TreeLimits) else limits, rng)
+    from faceleaf.index import svm_tree  # brings in scikit-learn, which nothing else here needs
+
+    labels = svm_tree.grow(points, metric=metric.name, min_size=limits.min_size, max_size=limits.max_size, rng=rng)
+    return Tree(labels, [(leaf,) for leaf in range(labels.max() + 1)])
+
+
+def _refined(points: Floats, labels: Ints, metric: Metric, rng: np.random.Generator) -> Router:
+    """A few k-means rounds over all leaves repair the tree's early cuts."""
+    for rounds_left in range(_REFINING_ROUNDS, -1, -1):
+        sizes = np.bincount(labels)
+        kept = sizes[sizes > 0] >= min(_FEWEST_IN_LEAF // 2, sizes.max())
+        router = fit_router(centres_of(points, labels, metric)[kept], metric.l1, rng)
+        if rounds_left:
+            labels = router.assign(points, 1, metric.l1)[:, 0]
+    return router

@@ -1,0 +1,86 @@
+"""From a recall target to the effort of a scan, by the tables that calibration measured."""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from faceleaf.errors import BadField
+from faceleaf.index.arrays import Floats
+from faceleaf.index.router import ANY_SCORE
+from faceleaf.index.scan import PLAIN
+
+ANCHOR = 10  # a smaller `k` is planned as this one, whose k-th score is steadier
+SIGMAS = np.linspace(-1, 5, 25)  # the tables' columns: shares of faces found, as normal quantiles
+_LEAF_SHARE_OF_MISSES = 0.8  # the rest are left to the codes, where a miss is cheaper to avoid
+_MISS_IN_GIVEN_LEAVES = 1e-4
+_WHOLE = (int, np.integer)
+_SCATTERED_COST = 1.15  # of a code in a leaf, against one on a shelf
+
+
+class Needs(NamedTuple):
+    """What it took to find faces, at several levels of difficulty."""
+
+    levels: Floats  # ascending
+    probes: Floats  # (levels, SIGMAS): the logarithm of the leaves to read
+    scores: Floats  # (levels, SIGMAS)
+
+    def at(self, level: float, table: Floats, miss: float) -> float:
+        if miss < NormalDist().cdf(-SIGMAS[-1]) or level > self.levels[-1]:
+            return np.inf
+        sigma = -NormalDist().inv_cdf(miss)
+        return float(np.interp(level, self.levels, [np.interp(sigma, SIGMAS, row) for row in table]))
+
+
+class Ask(NamedTuple):
+    k: int
+    max_distance: float
+    miss: float  # the share of the exact answer that may be lost
+    leaves: int | None
+
+    @classmethod
+    def checked(
+        cls, k: int, max_distance: float | None, recall: float = 1, leaves: int | None = None, caution: float = 1
+    ) -> "Ask":
+        if not isinstance(k, _WHOLE) or k < 1:
+            raise BadField(f"k must be a whole number of at least 1, not {k!r}")
+        if leaves is not None and (not isinstance(leaves, _WHOLE) or leaves < 1):
+            raise BadField(f"leaves must be a whole number of at least 1, not {leaves!r}")
+        if not 0 < recall <= 1:
+            raise BadField(f"recall must be above 0 and at most 1, not {recall!r}")
+        if max_distance is not None and not max_distance >= 0:
+            raise BadField(f"max_distance must be at least 0, not {max_distance!r}")
+        return cls(int(k), np.inf if max_distance is None else float(max_distance), (1 - recall) / caution, leaves)
+
+
+class Effort(NamedTuple):
+    probes: int
+    anchor: int
+    margin: int
+    reach: int
+
+
+class Planner(NamedTuple):
+    by_rank: Needs  # levels: the logarithm of `k` over the faces searched. Scores: the margin.
+    by_distance: Needs  # levels: distances. Scores: the reach.
+
+    def effort(self, ask: Ask, faces: int, leaf_count: int, copies: float, sparse: bool) -> Effort:
+        """`faces` is how many the search may return. They are `sparse` if none may be counted on near the query.
+
+        Either the top `k` or everything within `max_distance` holds the exact answer, so the lesser need is enough.
+        """
+        (by_rank, by_distance), anchor = self, max(ask.k, ANCHOR)
+        rank, leaf_miss = float(np.log(anchor / faces)), ask.miss * _LEAF_SHARE_OF_MISSES
+        for_rank = np.inf if sparse else by_rank.at(rank, by_rank.probes, leaf_miss)
+        probes = np.ceil(np.exp(min(for_rank, by_distance.at(ask.max_distance, by_distance.probes, leaf_miss))))
+        if ask.leaves:  # the caller wants the best that those leaves hold
+            probes, code_miss = min(ask.leaves, leaf_count), min(ask.miss, _MISS_IN_GIVEN_LEAVES)
+        elif probes * copies * _SCATTERED_COST >= leaf_count:
+            probes, code_miss = PLAIN, ask.miss
+        else:
+            code_miss = ask.miss - leaf_miss
+        # The best scores of a gallery larger than the one measured owe more to luck, so the margin grows.
+        luck = np.sqrt(max(1, rank / min(by_rank.levels[0], -1)))
+        margin = by_rank.at(min(rank, by_rank.levels[-1]), by_rank.scores, code_miss) * luck
+        reach = by_distance.at(ask.max_distance, by_distance.scores, code_miss)
+        return Effort(int(probes), anchor, *(int(np.clip(np.ceil(cut), 1, ANY_SCORE)) for cut in (margin, reach)))

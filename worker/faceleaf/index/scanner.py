@@ -1,0 +1,96 @@
+"""The first step of a search: a learnt layout's leaves, a plan for each kind of request, and the scan."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from faceleaf.index.arrays import Floats, Mask, Rows
+from faceleaf.index.layout import Layout
+from faceleaf.index.leaves import Leaves
+from faceleaf.index.metric import metric_named
+from faceleaf.index.planner import Ask, Effort
+from faceleaf.index.router import ANY_SCORE
+from faceleaf.index.scan import PLAIN, find_candidates
+
+_USUAL_ROOM = 8192  # for one query's hits
+_LARGEST_K = 2000  # the scan keeps its best codes in a way that suits no more
+_SET_UP_COST = 150_000  # of a scan, in bytes that could have been read instead
+_SIZE_STEP = 1.05  # plans are made for sizes this far apart
+_MOST_PLANS = 1024
+_NO_MASK = np.zeros(0, bool)
+
+
+class Candidates(NamedTuple):
+    rows: Rows
+    ends: Rows  # where in `rows` each query's end
+
+
+class Scanner:
+    def __init__(self, layout: Layout, vector_cost: int) -> None:
+        assert layout.learnt
+        self._layout, self._learnt, self._vector_cost = layout, layout.learnt, vector_cost
+        space, codec, router, _, sizes = layout.learnt
+        self.leaves = Leaves(sizes, layout.copies, codec.code_bytes)
+        l1 = metric_named(layout.metric).l1
+        self._arrays = space.middle, space.axes, tuple(codec), tuple(router.codec), router.blocks, len(sizes), l1
+        self._plans: dict[tuple[Ask, int, int], Effort | None] = {}
+
+    def add(self, rows: Rows, prepared: Floats, leaves: Rows | None) -> None:
+        points = self._learnt.space.project(prepared)
+        if leaves is None or leaves.max() >= self._layout.leaf_count or leaves[:, 0].min() < 0:
+            leaves = self._layout.assign_points(points).astype(np.int64)
+        self.leaves.add(rows, self._learnt.codec.encode(points), leaves)
+
+    def plan(self, ask: Ask, queries: Floats, faces: int, mask: Mask | None) -> Effort | None:
+        """None where comparing every face costs less than a scan."""
+        if mask is None:
+            return self._plan(ask, faces, faces)
+        passing = min(faces, int(np.count_nonzero(mask)))
+        effort = self._plan(ask, faces, passing)
+        if effort and effort.probes != PLAIN and effort != self._plan(ask, faces, passing, sparse=True):
+            # The plan counts on neighbours that pass, but a filter may favour another region than the query's.
+            return self._plan(ask, faces, passing, sparse=self._share_nearby(queries, mask) < passing / faces / 2)
+        return effort
+
+    def candidates(self, queries: Floats, effort: Effort, mask: Mask | None, room: int = _USUAL_ROOM) -> Candidates:
+        leaves, allowed = self.leaves, _NO_MASK if mask is None else mask
+        rows, ends = find_candidates(
+            queries, self._arrays, leaves.runs, leaves.codes.array, leaves.rows.array, allowed, tuple(effort), room
+        )
+        if len(ends):
+            return Candidates(rows, ends)
+        if len(queries) == 1:
+            return self.candidates(queries, effort, mask, 8 * room)
+        first, second = (self.candidates(half, effort, mask) for half in np.array_split(queries, 2))
+        return Candidates(np.r_[first.rows, second.rows], np.r_[first.ends, second.ends + len(first.rows)])
+
+    def _plan(self, ask: Ask, faces: int, passing: int, sparse: bool = False) -> Effort | None:
+        key = ask, int(math.log(1 + faces, _SIZE_STEP)), int(math.log(1 + passing, _SIZE_STEP)) * (-1 if sparse else 1)
+        try:
+            return self._plans[key]
+        except KeyError:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans = {}
+            effort = self._plans[key] = self._new_plan(ask, faces, passing, sparse)
+            return effort
+
+    def _new_plan(self, ask: Ask, faces: int, passing: int, sparse: bool) -> Effort | None:
+        layout = self._layout
+        if ask.k > _LARGEST_K or not passing:
+            return None
+        # Faces that came after the build may fit it worse than any that were measured.
+        ask = ask._replace(miss=ask.miss / max(1, faces / layout.faces) ** 2)
+        copies = self.leaves.sizes.sum() / faces
+        effort = self._learnt.planner.effort(ask, passing, layout.leaf_count, copies, sparse)
+        if ask.leaves:
+            return effort
+        read = faces if effort.probes == PLAIN else faces * copies * effort.probes / layout.leaf_count
+        cost = _SET_UP_COST + read * self._learnt.codec.code_bytes
+        return None if min(effort.margin, effort.reach) == ANY_SCORE or passing * self._vector_cost < cost else effort
+
+    def _share_nearby(self, queries: Floats, mask: Mask) -> float:
+        """The lowest share, over the queries, of faces that pass in their nearest leaves."""
+        nearest = self._layout.assign_points(self._learnt.space.project(queries))
+        nearby = (np.concatenate([self.leaves.rows_in(leaf) for leaf in leaves]) for leaves in nearest)
+        return float(min(np.count_nonzero(mask[rows[rows < len(mask)]]) / (1 + len(rows)) for rows in nearby))

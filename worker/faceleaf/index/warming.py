@@ -1,0 +1,26 @@
+"""Compiles the kernels, or loads them from the disk cache, before anyone waits for them."""
+
+import numpy as np
+
+from faceleaf.index.codec import fit_codec
+from faceleaf.index.core import Index
+from faceleaf.index.layout import Layout, Learnt
+from faceleaf.index.metric import metric_named
+from faceleaf.index.planner import SIGMAS, Needs, Planner
+from faceleaf.index.router import fit_router
+from faceleaf.index.space import fit_space
+
+
+def warm_up() -> None:
+    """Run each step of a search and of a change on a toy layout. All metrics and sizes share the kernels."""
+    rng = np.random.default_rng(0)
+    faces = rng.standard_normal((32, 16), np.float32)
+    zeros = np.zeros((1, len(SIGMAS)), np.float32)
+    needs = Needs(zeros[0, :1], zeros, zeros)
+    space, codec = fit_space(faces, metric_named("l1"), 16), fit_codec(faces, 8, True, rng, faces[:, 0])
+    learnt = Learnt(space, codec, fit_router(faces, True, rng), Planner(needs, needs), np.ones(len(faces), np.int32))
+    index = Index(Layout(16, "l1", len(faces), 1, learnt))
+    index.put(np.arange(len(faces)), faces)
+    index.search(faces[0], leaves=1)
+    index.search(faces[0], exact=True)
+    index.remove([0])
