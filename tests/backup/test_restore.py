@@ -166,6 +166,17 @@ def test_a_snapshot_that_kafka_cannot_bring_up_to_date_needs_force(new_gallery, 
     assert not lifecycle.reattach(gallery.cluster, gallery.store()), "a worker would stop"
 
 
+def test_a_forced_restore_keeps_a_waiting_erasure_for_the_events_that_are_left(new_gallery, path):
+    gallery = new_gallery().create()
+    gallery.send(upserts(FACES[:1], person="gone"), partition=0)
+    send_and_apply(gallery, [{"op": "erase", "person": "gone"}], partition=2)
+    gallery.run("export", path)
+    lose_a_deletion(gallery)
+    gallery.run("restore", path, "--replace", "--force")
+    (state,) = gallery.store().states()
+    assert (state.pending, [state.positions[part].offset for part in range(3)]) == (1, [0, 1, 1])
+
+
 def test_a_reattached_gallery_is_not_replayed_from_its_new_topic_alone(exported):
     expected, events = faces_of(exported), exported.topics.events
     exported.cluster.admin.delete_topics([events])

@@ -14,7 +14,8 @@ from redis import Redis
 from faceleaf.broker import connect
 from faceleaf.broker.cluster import Cluster
 from faceleaf.client.tail import Tail
-from faceleaf.errors import Unavailable
+from faceleaf.errors import SetupError, Unavailable
+from faceleaf.service import lifecycle
 from faceleaf.settings import Settings
 from faceleaf.store.connect import connect as connect_redis
 from tests.backup.contents import faces_of, send_and_apply, upserts
@@ -120,7 +121,8 @@ def test_a_worker_that_may_not_read_topic_settings_says_which_right_it_lacks(sit
     site.admin.cluster.admin.create_acls(acls_of("oauth", words))
     with Gallery(settings, None) as gallery:
         wait_for(lambda: gallery.cluster.existing([gallery.topics.events]))
-        assert "grant the right DescribeConfigs" in gallery.run("serve", status=1).stderr
+        with pytest.raises(SetupError, match="grant the right DescribeConfigs"):
+            lifecycle.check_servers(gallery.cluster, gallery.redis)
 
 
 def test_a_restorer_moves_a_gallery_to_a_locked_cluster(locked_kafka, locked_redis, certificates, tmp_path):

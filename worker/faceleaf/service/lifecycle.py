@@ -95,9 +95,11 @@ def attached(cluster: Cluster, store: Store, followed_id: str, topic: Topic) -> 
     if new == old and topic.id == followed_id:
         return store
     successor = Store.draft(store.redis, store.gallery, store.settings)
-    for shard, next_shard, positions in zip(store.shards, successor.shards, new, strict=True):
-        shard.settle_all()  # the events that these waited for will never come
-        next_shard.start(positions)
+    for shard, next_shard, before, after in zip(store.shards, successor.shards, old, new, strict=True):
+        # What waits at offsets that are gone must run now. Otherwise it keeps its turn, behind unread earlier events.
+        if topic.id != followed_id or any(after[part].offset < at.offset for part, at in before.items()):
+            shard.settle_all()
+        next_shard.start(after)
     return successor
 
 
