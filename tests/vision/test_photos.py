@@ -3,6 +3,7 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,6 +68,13 @@ def test_exif_orientation_is_applied(suffix, tmp_path):
         exif[ExifTags.Base.Orientation] = orientation
         upright.transpose(turn).save(tmp_path / f"photo.{suffix}", exif=exif)
         assert np.abs(read_photo(tmp_path / f"photo.{suffix}")[..., ::-1] - np.asarray(upright, int)).mean() < 4
+
+
+def test_a_phones_heic_is_turned_once():
+    """The file holds a 64×32 gradient, black at the top, with orientation 6."""
+    picture = read_photo(Path(__file__).with_name("gradient.heic"))
+    assert picture.shape == (64, 32, 3)
+    assert picture[:, -1].max() < 30 < 220 < picture[:, 0].min()
 
 
 def test_the_content_counts_not_the_extension(tmp_path):
