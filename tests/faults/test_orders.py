@@ -165,6 +165,24 @@ def test_a_mirror_that_is_far_behind_never_holds_a_face_twice(redis):
         assert [catalog.face(row).id for row in catalog.held(np.arange(catalog.size))] == expected
 
 
+def test_a_mirror_of_codes_never_pairs_a_new_vector_with_an_old_name(redis):
+    feed = Feed(redis, shards=1)
+    feed.store.change_settings(memory_budget=2**30)
+    feed.append(0, "upsert", id="a", person="first")
+    feed.finish()
+    follower = follow(feed)
+    feed.append(0, "upsert", id="a", person="second")
+    feed.finish()
+
+    def named():
+        rows, _ = follower.mirror.index.search(vector_of("v1")[None], max_distance=0.1)
+        return [follower.mirror.catalog.face(row).person for row in rows[rows >= 0]]
+
+    assert named() == []
+    follower.step()
+    assert named() == ["second"]
+
+
 def test_a_face_expires_from_a_mirror_that_cannot_reach_redis(tmp_path, monkeypatch):
     with RedisServer(tmp_path / "redis") as server, Redis.from_url(server.url, protocol=2) as redis:
         feed, now = Feed(redis, shards=1), time.time()

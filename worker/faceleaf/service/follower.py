@@ -147,13 +147,13 @@ class _Copy:
         return self._store.generations.placement(self._target, reader.shard.number, number, BLOCK_SLOTS)
 
     def _fetch(self, rows: Rows) -> NDArray[np.float32]:
-        """Vectors from Redis. NaN where a row has since been emptied, or given to another face."""
+        """Vectors from Redis. NaN where a row was since emptied or written again, and may be another person's."""
         distinct, places = np.unique(rows, return_inverse=True)
         vectors = np.full((len(distinct), self._store.settings.dim), np.nan, np.float32)
         for reader in self._readers:
             its_rows = self.mirror.catalog.held(distinct[distinct % len(self._readers) == reader.shard.number])
             for first in range(0, len(its_rows), BLOCK_SLOTS):
                 block = reader.peek(its_rows[first : first + BLOCK_SLOTS])
-                same = block.headers["id"] == self.mirror.catalog["id"][block.rows]
+                same = block.versions == self.mirror.catalog["version"][block.rows]
                 vectors[np.searchsorted(distinct, block.rows[same])] = block.vectors[same]
         return vectors[places]
