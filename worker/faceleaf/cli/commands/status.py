@@ -23,3 +23,8 @@ def command(settings: Settings, as_json: bool) -> None:
         click.echo(json.dumps(msgspec.to_builtins(status, enc_hook=lambda model: model.model_dump()), indent=2))
     else:
         click.echo(f"{status.gallery}: {status.faces:,} faces, generation {status.generation}, lag {status.lag:,}")
+        if status.threshold_outgrown:
+            click.echo(
+                f"The gallery has doubled since its threshold was calibrated on {status.settings.calibrated_faces:,} "
+                "faces, so more strangers match. Run `faceleaf calibrate`."
+            )
