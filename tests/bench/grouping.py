@@ -33,7 +33,7 @@ def main():
     options = parser.parse_args()
     clock = time.process_time if options.cpu_time else time.perf_counter
 
-    warm_up("cosine")
+    warm_up()
     with np.load(shared_path("lfw/sface128.npz")) as real:
         lines = [[*run("real", real["vectors"], real["person"], cut, clock), None] for cut in (0.45, 0.5, 0.6)]
     for before, size in zip([None, *options.sizes], options.sizes, strict=False):

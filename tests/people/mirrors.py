@@ -3,7 +3,7 @@
 import numpy as np
 
 from faceleaf.gallery import GallerySettings
-from faceleaf.index import Layout
+from faceleaf.index import fit_layout
 from faceleaf.messages.events import Upsert
 from faceleaf.messages.requests import read_request
 from faceleaf.mirror.answers import answer_all
@@ -19,7 +19,7 @@ class Mirrored:
 
     def __init__(self, vectors, describe, metric="cosine", **settings):
         self.gallery = GallerySettings.of(dim=vectors.shape[1], metric=metric, **settings)
-        build = Layout.fit(vectors, metric)
+        build = fit_layout(vectors, metric)
         self.mirror = Mirror(Generation(1, _CHECKSUM, build.layout))
         self.mirror.catalog.reserve(len(vectors))
         for first in range(0, len(vectors), _BLOCK):
