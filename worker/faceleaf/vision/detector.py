@@ -76,7 +76,7 @@ class Detector:
         found = self._net.detect(shrunk)[1]
         rows = np.empty((0, 15)) if found is None else found.astype(float)
         rows[:, :14] /= scale
-        return rows[np.isfinite(rows).all(axis=1)]
+        return np.compress(np.isfinite(rows).all(axis=1), rows, axis=0)
 
 
 def align(picture: Picture, landmarks: NDArray[np.complex128]) -> Picture:

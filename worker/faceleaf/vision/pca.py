@@ -52,7 +52,7 @@ class Eigenfaces(Extractor):
         return cls(chosen, pca.mean_, pca.components_)
 
     def embed(self, aligned: Picture) -> Vector:
-        return self.components @ (grey_pixels(aligned)[self.pixels] - self.mean)
+        return np.asarray(self.components @ (grey_pixels(aligned)[self.pixels] - self.mean))
 
     def save(self, path: Path) -> None:
         """Never replaces a file: a gallery is useless without the extractor that filled it."""

@@ -1,4 +1,4 @@
-"""Frames from a video file, a device or a stream. A URL may hold a password anywhere, so only its host is ever shown."""
+"""Frames from a video file, a device or a stream. A URL may hold a password anywhere, so only its host is shown."""
 
 import hashlib
 import os
@@ -64,7 +64,7 @@ class Source:
         self.key = _digest(self._file) if self._file else secrets.token_hex(8)
 
     def ref(self, at: float) -> str | None:
-        return self._file and file_ref(self._file, f"#t={at:.2f}")
+        return file_ref(self._file, f"#t={at:.2f}") if self._file else None
 
     def frames(self, per_second: float, stop: Event, report: Report) -> Generator[Frame, None, None]:
         """A recording's frames to its end; a live source's until `stop`."""
