@@ -35,7 +35,8 @@ def keys_of(gallery):
 
 
 def test_a_snapshot_taken_under_load_and_a_replay_give_the_same_gallery(new_gallery, path):
-    gallery = new_gallery().create(shards=2, rebuild_fraction=1000)
+    gallery = new_gallery().create(shards=2)
+    gallery.store().generations.take_lease(3600)  # a rebuild would only cost time
     worker, client, done = gallery.serve(), gallery.client(), Event()
     client.publish(upserts(FACES[:1000], camera="door"))
     client.flush()

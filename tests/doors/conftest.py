@@ -17,5 +17,7 @@ def locked_kafka(certificates, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def locked_redis(certificates, tmp_path_factory):
-    with LockedRedis(tmp_path_factory.mktemp("redis"), certificates) as server:
+    """As a managed one: its users may not call CONFIG, and it evicts keys that expire."""
+    managed = {"appendonly": False, "save": "3600 1", "maxmemory-policy": "volatile-lru"}
+    with LockedRedis(tmp_path_factory.mktemp("redis"), certificates, managed) as server:
         yield server

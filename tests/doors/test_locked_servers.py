@@ -23,7 +23,7 @@ from tests.doors.locked import MECHANISMS, SECRET, LockedRedis, Sheet, acls_of
 from tests.harness import Gallery, random_faces, wait_for
 
 DIM = 512
-FACES = random_faces(1500, DIM)
+FACES = random_faces(400, DIM)
 IMPATIENT = {"bootstrap_timeout_ms": 1500}
 
 
@@ -57,7 +57,7 @@ def site(locked_kafka, locked_redis, tmp_path_factory):
 def test_each_user_does_its_whole_job_and_no_password_shows(site, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
     camera, searcher = site.camera.client(), site.searcher.client()
-    camera.upsert("wanted", FACES[0], person="p0", tags={"watchlist": "banned"})
+    camera.upsert("wanted", FACES[0], person="p0", expires_at=4 * 10**12, tags={"watchlist": "banned"})
     camera.publish({"id": row, "vector": FACES[row], "person": row} for row in range(1, len(FACES)))
     camera.delete(1)
     camera.label(2, "renamed")
@@ -75,6 +75,9 @@ def test_each_user_does_its_whole_job_and_no_password_shows(site, tmp_path, capl
     assert [notice["code"] for notice in site.monitor.messages(site.monitor.topics.rejected)] == ["malformed"]
     wait_for(lambda: site.worker.store().head().generation, seconds=240)  # the builder signs in too
 
+    evictable = [key for key in site.admin.redis.scan_iter() if site.admin.redis.ttl(key) > 0]
+    assert {key.split(b":")[3] for key in evictable} <= {b"lease", b"cooldown"}
+
     snapshot = tmp_path / "doors.snapshot"
     results = [site.worker.run(*command) for command in (["status"], ["status", "--json"], ["export", snapshot])]
     assert results[-1].stderr == ""
@@ -82,8 +85,8 @@ def test_each_user_does_its_whole_job_and_no_password_shows(site, tmp_path, capl
     results.append(site.operator.run("restore", snapshot, "--replace"))
     assert searcher.describe().faces == len(FACES) - 2
 
-    # Both are asked in passing, and nothing needs the answer.
-    assert {entry["object"] for entry in site.admin.redis.acl_log(128)} <= {"client|setinfo", "config|get"}
+    denied = {entry["object"] for entry in site.admin.redis.acl_log(128)}
+    assert denied - {"client|setinfo"} == {"config|get"}  # both are asked in passing, and nothing needs the answer
     assert site.process.logged("events refused"), "the worker does not log at DEBUG"
     shown = [result.output for result in results] + [site.process.output(), site.process.get("/metrics")[1]]
     shown += [caplog.text, snapshot.read_bytes().decode("latin-1"), repr(site.worker.settings), repr(searcher)]

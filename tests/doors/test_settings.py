@@ -55,6 +55,7 @@ def test_kafka_settings_that_do_not_fit_together(variables, cause):
         f"redis://:[{SECRET}]@127.0.0.1:1",
         f"redis://{SECRET}@127.0.0.1:1",
         f"redis://127.0.0.1:{SECRET}",
+        f"redis+sentinel://:{SECRET}@127.0.0.1:1",
         f"u:{SECRET}@127.0.0.1:1",
         f"redis+sentinel://{SECRET}:12/x@127.0.0.1:1/main",
         f"redis://:{SECRET}@127.0.0.1:1?ssl_ca_certs=ca.pem",

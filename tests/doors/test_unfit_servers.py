@@ -4,6 +4,7 @@ from contextlib import closing
 from urllib.parse import quote
 
 import pytest
+from kafka.admin import ConfigResource, ConfigResourceType
 from pydantic import SecretStr
 
 from faceleaf.broker import topics
@@ -13,7 +14,7 @@ from faceleaf.settings import Settings
 from faceleaf.store import safety
 from faceleaf.store.connect import connect
 from tests.doors.locked import SECRET, LockedRedis, password
-from tests.harness import random_faces, wait_for
+from tests.harness import wait_for
 
 CREATE = ("create", "--dim", 16, "--metric", "l2", "--no-threshold")
 FORGETFUL = {"appendonly": False, "save": ""}
@@ -51,16 +52,6 @@ def test_each_unfit_topic_setting_is_named_and_no_gallery_is_made(new_gallery):
     assert "no gallery" in gallery.run("status", status=1).stderr
 
 
-def test_a_worker_refuses_a_topic_that_was_changed_after_creation(new_gallery):
-    gallery = new_gallery().create(partitions=1)
-    change = topics.ConfigResource(topics.ConfigResourceType.TOPIC, gallery.topics.events, {"retention.ms": "-1"})
-    gallery.cluster.admin.alter_configs([change])
-    wait_for(lambda: topics.problems(gallery.cluster, gallery.name))
-    worker = gallery.serve(wait=False)
-    assert worker.wait(120) == 1
-    assert "an erased face would never leave Kafka: set retention.ms" in worker.output()
-
-
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
@@ -75,12 +66,16 @@ def test_a_redis_that_may_lose_faces_is_refused(new_gallery, tmp_path, options, 
         assert (gallery.redis.dbsize(), gallery.cluster.existing([gallery.topics.events])) == (0, {})
 
 
-def test_a_worker_refuses_a_redis_that_was_changed_after_creation(new_gallery, tmp_path):
+def test_a_worker_refuses_servers_that_were_changed_after_creation(new_gallery, tmp_path):
     with RedisServer(tmp_path) as server, new_gallery(redis=SecretStr(server.url)).create(partitions=1) as gallery:
         gallery.redis.config_set("maxmemory-policy", "allkeys-lfu")
+        change = ConfigResource(ConfigResourceType.TOPIC, gallery.topics.events, {"retention.ms": "-1"})
+        gallery.cluster.admin.alter_configs([change])
+        wait_for(lambda: topics.problems(gallery.cluster, gallery.name))
         worker = gallery.serve(wait=False)
         assert worker.wait(120) == 1
         assert "set `maxmemory-policy noeviction`" in worker.output()
+        assert "an erased face would never leave Kafka: set retention.ms" in worker.output()
 
 
 def test_snapshots_or_a_replica_are_enough(tmp_path):
@@ -95,17 +90,10 @@ def test_snapshots_or_a_replica_are_enough(tmp_path):
             wait_for(lambda: not safety.problems(redis))
 
 
-def test_a_managed_redis_without_config_works_and_no_face_can_be_evicted(new_gallery, tmp_path):
-    managed = FORGETFUL | {"save": "60 1", "rename-command": 'CONFIG ""', "maxmemory-policy": "volatile-lru"}
+def test_a_redis_that_has_no_config_command_is_taken(new_gallery, tmp_path):
+    managed = FORGETFUL | {"save": "60 1", "rename-command": 'CONFIG ""'}
     with RedisServer(tmp_path, options=managed) as server, new_gallery(redis=SecretStr(server.url)) as gallery:
-        gallery.run(*CREATE, "--partitions", 1, "--unnamed-lifetime", "1d")
-        gallery.serve("ingest")
-        client = gallery.client()
-        client.upsert("a", random_faces(1)[0], expires_at=4 * 10**12)
-        client.delete("b")
-        client.flush()
-        wait_for(lambda: gallery.store().states()[0].marks and gallery.stored())
-        assert [key for key in gallery.redis.scan_iter() if gallery.redis.ttl(key) > 0 and b"lease" not in key] == []
+        assert "created" in gallery.run(*CREATE, "--partitions", 1).stdout
 
 
 def test_sentinel_works_over_tls_with_its_own_password(locked_redis, certificates, tmp_path):

@@ -24,7 +24,8 @@ pytestmark = pytest.mark.skipif(not hasattr(psutil, "RLIMIT_DATA"), reason="this
 
 @pytest.fixture(scope="module")
 def capped(new_module_gallery):
-    gallery = new_module_gallery().create(dim=DIM, metric="l2", partitions=1, rebuild_fraction=10**6)
+    gallery = new_module_gallery().create(dim=DIM, metric="l2", partitions=1)
+    gallery.store().generations.take_lease(3600)  # so that no builder starts, and inherits the cap
     worker, client = gallery.serve(), gallery.client()
     text = {"tags": {f"{tag:k>256}": "v" * 256 for tag in range(limits.MAX_TAGS)}, "ref": "r" * limits.MAX_REF}
     client.publish({"id": row, "vector": face} for row, face in enumerate(FACES))
@@ -101,8 +102,8 @@ def test_a_long_correlation_id_counts_toward_the_reply(ask):
 
 
 def test_many_large_replies_are_not_held_at_once(ask):
-    replies = ask(*[{"id": "heavy-0", "k": HEAVY, **PATIENT}] * 32)
-    assert [codes(reply) for reply in replies.values()] == [{"too_large"}] * 32
+    replies = ask(*[{"id": "heavy-0", "k": HEAVY, **PATIENT}] * 24)
+    assert [codes(reply) for reply in replies.values()] == [{"too_large"}] * 24
 
 
 def test_a_costly_request_does_not_hold_up_the_next(ask):

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import count, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from faceleaf import limits
-from faceleaf.errors import BadField, BadInput, LowQuality
+from faceleaf.errors import BY_CODE, BadField, BadInput, LowQuality
 from faceleaf.gallery import GallerySettings
 from faceleaf.messages import codec, fields, vectors
 from faceleaf.messages.replies import brief
@@ -133,7 +133,7 @@ def check_records(values: Iterable[bytes | None], gallery: GallerySettings) -> C
             try:
                 yield from zip(repeat(source), count(), codec.decode(value).messages)
             except BadInput as error:
-                unreadable.append(Refused(source, 0, None, _bare(type(error), brief(error))))
+                unreadable.append(Refused(source, 0, None, _bare(error.code, brief(error))))
 
     checked = check_messages(messages(), gallery)
     return checked._replace(refused=sorted(unreadable + checked.refused, key=lambda refused: refused[:2]))
@@ -150,7 +150,7 @@ def check_messages(messages: Iterable[tuple[int, int, Any]], gallery: GallerySet
                 _admit(event, gallery)
             accepted.append((source, place, event))
         except BadInput as error:
-            refused.append(Refused(source, place, _readable_id(message), _bare(type(error), brief(error))))
+            refused.append(Refused(source, place, _readable_id(message), _bare(error.code, brief(error))))
 
     upserts = [(source, place, event) for source, place, event in accepted if isinstance(event, Upsert)]
     stacked = vectors.stack([event.vector for _, _, event in upserts], gallery.dim)
@@ -170,9 +170,9 @@ def _admit(face: Upsert, gallery: GallerySettings) -> None:
 
 
 @lru_cache(256)
-def _bare(kind: type[BadInput], message: str) -> BadInput:
+def _bare(code: str, message: str) -> BadInput:
     """Shared, and without a traceback: one byte of input can be a bad event, and must not cost kilobytes."""
-    return kind(message)
+    return cast(BadInput, BY_CODE[code](message))
 
 
 def _readable_id(message: Any) -> str | None:

@@ -65,8 +65,10 @@ def _through_sentinel(url: str) -> Connection:
         options["ssl"] = True
     sign_in = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
     addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    if not service or not all(address.hostname for address in addresses):
+        raise ValueError
     sentinel = Sentinel(
-        [(address.hostname, address.port or _SENTINEL_PORT) for address in addresses],
+        [(str(address.hostname), address.port or _SENTINEL_PORT) for address in addresses],
         sentinel_kwargs=options | sign_in | {"db": 0},
     )
     return sentinel.master_for(service, **options)
