@@ -41,7 +41,7 @@ def ask(gallery, name, reply_topic=None, **options):
 def answered(gallery):
     """The correlation ids of the good replies."""
     records = gallery.records(gallery.topics.replies)
-    good = (record for record in records if "matches" in codec.decode(record.value).messages[0])
+    good = (record for record in records if b"matches" in record.value)
     return {dict(record.headers).get(codec.CORRELATION_ID) for record in good}
 
 

@@ -86,7 +86,8 @@ def flush(fleet, node=0):
     fleet.eventually(lambda: fleet.traffic.search(own_writes=False, timeout=0.5).result() == "stale")
     fleet.create()
     reloaded()
-    fleet.await_generation(1)
+    if len(fleet.ballast):
+        fleet.await_generation(1)
 
 
 def fill(fleet):

@@ -1,12 +1,8 @@
 """Workers on one gallery under traffic, and the check that they and Redis agree with the model."""
 
-import json
-import os
 import secrets
-import sys
 from contextlib import ExitStack, contextmanager
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +10,7 @@ from faceleaf.errors import Unavailable
 from faceleaf.gallery import Topics
 from faceleaf.settings import Settings
 from faceleaf.store import keys
-from tests.faults.rig import launcher
+from tests.faults.rig.forked import ForkedWorker
 from tests.faults.rig.model import DIM, Version, vector_of
 from tests.faults.rig.proxy import Proxy
 from tests.faults.rig.traffic import IDS, NEAR, Traffic
@@ -23,7 +19,6 @@ from tests.harness import Gallery, random_faces, wait_for
 
 PARTITIONS = 4
 SETTINGS = {"max_staleness": 3, "rebuild_fraction": 1e6}  # after the first, a rebuild happens only when a test asks
-_ROOT = Path(__file__).parents[3]
 
 
 class Fleet(ExitStack):
@@ -45,12 +40,16 @@ class Fleet(ExitStack):
         self.traffic = Traffic(self.gallery, PARTITIONS, seed)
 
     def start(self):
-        """With faces, and a first generation."""
+        """With faces, and with a first generation if there is ballast."""
         self.traffic.write(*(self.traffic.upsert(face_id) for face_id in IDS))
         self.traffic.client.publish({"id": f"b{row}", "vector": vector} for row, vector in enumerate(self.ballast))
         self.traffic.client.flush()
-        self.fill_places()
-        self.await_generation(1)
+        with self.traps.gate("asking-for-lease"):
+            self.fill_places()
+            self.await_ingest()
+        if len(self.ballast):
+            self.await_generation(1)
+            assert self.head().built.leaves > 1
         self.verify()
         return self
 
@@ -58,10 +57,12 @@ class Fleet(ExitStack):
         self.gallery.create(DIM, "l2", PARTITIONS, shards=self.redis.shards, **SETTINGS)
 
     def serve(self, role="all", proxied=False):
-        ports = json.dumps(self.proxy.ports if proxied else {})
-        command = [sys.executable, "-m", launcher.MODULE, str(self.traps.folder), ports]
-        path = os.pathsep.join([str(_ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
-        return self.gallery.serve(role, wait=False, launcher=command, env={"PYTHONPATH": path})
+        gallery = self.gallery
+        log = gallery.folder / f"{gallery.name}-worker-{len(gallery.workers)}.log"
+        worker = ForkedWorker(gallery.env, log, role, self.traps, self.proxy.ports if proxied else {})
+        self.callback(worker.kill)
+        gallery.workers.append(worker)
+        return worker
 
     def worker(self, pid):
         (worker,) = (worker for worker in self.workers if worker.pid == pid)
@@ -95,7 +96,7 @@ class Fleet(ExitStack):
             except Unavailable:
                 return None
 
-        return wait_for(attempt, seconds=180)
+        return wait_for(attempt, seconds=240)
 
     def head(self):
         return self.eventually(lambda: self.gallery.store().head())

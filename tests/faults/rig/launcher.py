@@ -1,9 +1,5 @@
-"""Runs `faceleaf` or its builder with traps wrapped around the steps of the write path and of a rebuild.
+"""Runs a worker or its builder with traps wrapped around the steps of the write path and of a rebuild."""
 
-Usage: python -m tests.faults.rig.launcher TRAPS_FOLDER PROXY_PORTS_JSON (builder GALLERY | FACELEAF_ARGUMENTS...)
-"""
-
-import json
 import os
 import sys
 from pathlib import Path
@@ -13,7 +9,7 @@ from redis.connection import Connection
 from tests.faults.rig.traps import Traps
 
 MARK_LIFE_MS = 0  # so that a short run also drops deletion marks
-MODULE = "tests.faults.rig.launcher"
+FEWEST_CHANGES = 5000  # so that only a fleet with ballast spends its time on builders
 
 
 def wrap(traps, owner, name, before=None, after=None, when=lambda *_: True):
@@ -31,7 +27,7 @@ def wrap(traps, owner, name, before=None, after=None, when=lambda *_: True):
     setattr(owner, name, trapped)
 
 
-def run_worker(traps):
+def run_worker(traps, ports, arguments):
     from faceleaf.broker.group import GroupReader
     from faceleaf.cli.app import main
     from faceleaf.service import rebuilds
@@ -52,11 +48,14 @@ def run_worker(traps):
     wrap(traps, Shard, "apply", after="half-stored", when=lambda own, *rest: own.number == 0 and rest[3])
     wrap(traps, Shard, "settle", after="half-settled", when=lambda own, *_: own.number == 0)
     shard.MARK_LIFE_MS = MARK_LIFE_MS
+    assert rebuilds._FEWEST_CHANGES < FEWEST_CHANGES
+    rebuilds._FEWEST_CHANGES = FEWEST_CHANGES
+    connect_through(ports)
 
     child = rebuilds.Child
-    launch = [sys.executable, "-m", MODULE, str(traps.folder), "{}", "builder"]
+    launch = [sys.executable, "-m", __name__, str(traps.folder)]
     rebuilds.Child = lambda command, **options: child([*launch, command[-1]], **options)
-    main()
+    main(arguments)
 
 
 def run_builder(traps):
@@ -67,7 +66,6 @@ def run_builder(traps):
     wrap(traps, Generations, "write_placement", after="placed")
     wrap(traps, Generations, "publish", before="publishing")
     os.nice = lambda _: 0  # or it would wait for every other test on a busy machine
-    del sys.argv[1]
     sys.exit(builder_process.main())
 
 
@@ -77,7 +75,7 @@ def connect_through(ports):
 
     def detoured(connection):
         port = connection.port
-        connection.port = ports.get(str(port), port)
+        connection.port = ports.get(port, port)
         try:
             return connect(connection)
         finally:
@@ -87,6 +85,4 @@ def connect_through(ports):
 
 
 if __name__ == "__main__":
-    folder, ports = sys.argv.pop(1), sys.argv.pop(1)
-    connect_through(json.loads(ports))
-    (run_builder if sys.argv[1] == "builder" else run_worker)(Traps(Path(folder)))
+    run_builder(Traps(Path(sys.argv.pop(1))))

@@ -162,7 +162,7 @@ class Sentinel(Single):
         primary = self._server("first").start()
         self.nodes = [primary, self._server("second", follow(primary)).start()]
         wait_for(lambda: in_sync(self.nodes[1]))
-        watch = [f"monitor faces {HOST} {primary.port} 1", "down-after-milliseconds faces 2000"]
+        watch = [f"monitor faces {HOST} {primary.port} 1", "down-after-milliseconds faces 1500"]
         self._sentinel = self._server("sentinel", {"sentinel": [*watch, "failover-timeout faces 5000"]}, True).start()
 
 

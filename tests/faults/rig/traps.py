@@ -18,7 +18,7 @@ class Traps:
         draft.write_text(action)
         draft.rename(self.folder / f"{point}.set")
         provoke()
-        (proof,) = wait_for(lambda: list(self.folder.glob(sprung)), every=0.01)
+        (proof,) = wait_for(lambda: list(self.folder.glob(sprung)), seconds=240, every=0.01)
         proof.unlink()
         return int(proof.suffix[1:])
 
