@@ -30,7 +30,8 @@ class Crew:
             thread.join(max(0, deadline - time.monotonic()))
 
     def _repeat(self, part: str, work: Callable[[], object], every: float) -> None:
-        pause, logged = _FIRST_PAUSE, ("", 0.0)
+        pause = _FIRST_PAUSE
+        logged: dict[str, float] = {}  # by cause, since one outage takes turns among several
         while not self.stop.is_set():
             started = time.monotonic()
             try:
@@ -40,9 +41,10 @@ class Crew:
             except (Unavailable, NoGallery, Stale) as error:
                 now = time.monotonic()
                 metrics.errors.labels(part).inc()
-                if str(error) != logged[0] or now - logged[1] > _REPEAT_LOG_AFTER:
+                logged = {cause: at for cause, at in logged.items() if now - at < _REPEAT_LOG_AFTER}
+                if str(error) not in logged:
                     log.warning("retrying", part=part, cause=str(error))
-                    logged = str(error), now
+                    logged[str(error)] = now
                 pause = _FIRST_PAUSE if now - started > 10 else min(2 * pause, _LONGEST_PAUSE)
                 self.stop.wait(pause)
             except Exception as error:
