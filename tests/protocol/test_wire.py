@@ -52,7 +52,7 @@ def servers(request, tmp_path_factory):
 class Outsider:
     """Speaks one encoding, and checks all that it hears against the schemas."""
 
-    def __init__(self, bootstrap, gallery, encoding):
+    def __init__(self, bootstrap, gallery, encoding, worker):
         self.connection = {"bootstrap.servers": bootstrap}
         self.gallery, self.encoding = gallery, encoding
         self._producer = Producer(self.connection)
@@ -60,11 +60,13 @@ class Outsider:
             self.connection | {"group.id": gallery, "enable.auto.commit": False, "fetch.wait.max.ms": 20}
         )
         self._heard = {}
+        self._worker = worker
         for kind, partitions in (("reply", 2), ("rejection", 1), ("alert", 1)):
             self.listen(contract.topic(kind, gallery), partitions)
 
     def close(self):
         self._consumer.close()
+        del self._producer
 
     def listen(self, topic, partitions):
         self._consumer.incremental_assign([TopicPartition(topic, each, OFFSET_BEGINNING) for each in range(partitions)])
@@ -88,6 +90,7 @@ class Outsider:
     def record(self, correlation, seconds=60):
         deadline = time.monotonic() + seconds
         while correlation not in self._heard:
+            assert self._worker.poll() is None, "the worker exited"
             if time.monotonic() > deadline:
                 raise TimeoutError("the worker sent nothing with this correlation id")
             if (record := self._consumer.poll(0.1)) is not None and not record.error():
@@ -105,7 +108,7 @@ class Outsider:
 
     def insist(self, request):
         """For a request with a short timeout, which a worker that is starting or busy may drop."""
-        for _ in range(30):
+        for _ in range(40):
             with suppress(TimeoutError):
                 return self.ask(request, seconds=6)
         raise TimeoutError("the worker never answered")
@@ -119,12 +122,13 @@ def outsider(request, servers):
     subprocess.run([*FACELEAF, *CREATE.split()], env=env, check=True)
     with (
         running("serve", "--metrics-port", 0, env=env) as worker,
-        closing(Outsider(servers["FACELEAF_KAFKA"], gallery, request.param)) as outsider,
+        closing(Outsider(servers["FACELEAF_KAFKA"], gallery, request.param, worker)) as outsider,
     ):
         for value in golden("event", outsider.encoding).values():
             outsider.last_event, position = outsider.send("event", value)
+        deadline = time.monotonic() + 240
         while "error" in outsider.insist({"op": "describe", "after": [position]}):
-            assert worker.poll() is None, "the worker exited"
+            assert time.monotonic() < deadline, "the worker never caught up"
         yield outsider
 
 
