@@ -23,7 +23,7 @@ from faceleaf.mirror.selection import Selection
 
 Ranked = tuple[list[int], list[float]]  # one query's rows and distances; -1 may pad
 
-_FEW_ROWS = 1000  # comparing a query with so many costs about one search
+_FEW_ROWS = 300  # comparing a query with so many costs less than a search
 _TESTS_A_COMPARISON = 8
 _MOST_EXTRA = 256  # neighbours worth fetching in order to filter them afterwards
 _FACES_A_PERSON = 4  # a first guess
