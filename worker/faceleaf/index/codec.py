@@ -86,7 +86,7 @@ def fit_codec(points: Floats, code_bytes: int, l1: bool, rng: np.random.Generato
 
 
 def _share_axes(weights: Floats, most_parts: int) -> Ints:
-    """Cut the axes into parts of four bits. An axis of twice the weight gets one bit more; the lightest may get none."""
+    """Cut the axes into parts of four bits. An axis of twice the weight gets one bit more; a light one gets none."""
     count = min(most_parts, len(weights))
     wanted = np.log2(np.maximum(weights / (weights.max() or 1), 1e-9))
     levels = np.linspace(-4, 34, 2000)
@@ -130,10 +130,8 @@ def make_tables(points: Floats, parts: Ints, words: Floats, extras: Floats, shar
             gaps = splat(0.0)
             for axis in range(parts[part, 0], parts[part, 1]):
                 here, word, extra = splat(points[point, axis]), load(words, axis * WORDS), load(extras, axis * WORDS)
-                if l1:
-                    gaps = gaps + root((here - word) * (here - word) + extra)
-                else:
-                    gaps = gaps + extra - (here + here) * word
+                step = here - word
+                gaps = gaps + (root(step * step + extra) if l1 else extra - (here + here) * word)
             gaps = absolute(gaps - splat(least(gaps)))
             store(entries, part * WORDS, gaps)
             average = average + gaps * load(shares, part * WORDS)

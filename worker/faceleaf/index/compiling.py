@@ -1,4 +1,4 @@
-"""Decorators that compile a function on first use, keep the result on disk, and run it without the interpreter's lock."""
+"""Decorators that compile a function on first use, cache it on disk, and run it without the interpreter's lock."""
 
 import zlib
 from collections.abc import Callable

@@ -47,13 +47,16 @@ class Index:
         vectors: ArrayLike,
         metric: str = "cosine",
         *,
+        max_distance: float | None = None,
         tree: str | TreeLimits = "lk",
         redundancy: Redundancy | None = None,
         seed: int = 0,
     ) -> Self:
-        """An index whose rows are those of `vectors`."""
+        """An index whose rows are those of `vectors`. Naming the usual `max_distance` can make searches faster."""
         given = as_matrix(vectors)
-        layout, leaves = fit_layout(given, metric, tree=tree, redundancy=redundancy, seed=seed)
+        layout, leaves = fit_layout(
+            given, metric, tree=tree, redundancy=redundancy, max_distance=max_distance, seed=seed
+        )
         index = cls(layout)
         index.put(np.arange(len(given)), given, leaves)
         return index

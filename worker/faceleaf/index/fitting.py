@@ -13,6 +13,7 @@ from faceleaf.index.layout import CHUNK, Layout, Learnt
 from faceleaf.index.metric import Metric, as_matrix, metric_named, padded
 from faceleaf.index.redundancy import Redundancy, placed
 from faceleaf.index.router import Router, fit_router
+from faceleaf.index.shape import Shape, choose_shape
 from faceleaf.index.space import Space, fit_space, typical_rows
 from faceleaf.index.tree import Tree, TreeLimits, centres_of, grow
 
@@ -29,34 +30,18 @@ class Build(NamedTuple):
     leaves: Ints
 
 
-class Shape(NamedTuple):
-    leaves: int
-    copies: int
-    code_bytes: int
-
-    @classmethod
-    def chosen(cls, faces: int, dim: int, l1: bool, max_bytes_per_face: int | None) -> "Shape":
-        code_bytes = 32 if l1 or dim > 192 else 24
-        if max_bytes_per_face:  # candidates will come over the network, so fewer are worth a longer code
-            code_bytes = 32
-        code_bytes = min(code_bytes, padded(dim) // 2)
-        copies = 4
-        if max_bytes_per_face:
-            copies = int(np.clip((max_bytes_per_face - code_bytes - 5) // (1.2 * code_bytes + 9), 1, copies))
-        return cls(int(min(faces / 128, 4 * faces**0.5)), copies, code_bytes)
-
-
 def fit_layout(
     vectors: ArrayLike,
     metric: str,
     *,
     tree: str | TreeLimits = "lk",
     redundancy: Redundancy | None = None,
+    max_distance: float | None = None,
     seed: int = 0,
     faces: int | None = None,
     max_bytes_per_face: int | None = None,
 ) -> Build:
-    """`vectors` may be a sample of a gallery of `faces`."""
+    """`vectors` may be a sample of a gallery of `faces`. `max_distance` is the usual one; it only affects speed."""
     if tree not in ("lk", "svm") and not isinstance(tree, TreeLimits):
         raise BadField(f"the tree must be lk or svm, not {tree!r}")
     given, rule, rng = as_matrix(vectors), metric_named(metric), np.random.default_rng(seed)
@@ -66,7 +51,7 @@ def fit_layout(
         return Build(Layout.flat(dim, metric), np.zeros((count, 1), np.int32))
 
     faces = faces or count
-    shape = Shape.chosen(faces, dim, rule.l1, max_bytes_per_face)
+    shape = choose_shape(faces, dim, rule, max_distance, max_bytes_per_face)
     as_published = redundancy is not None or isinstance(tree, TreeLimits)  # the tree on all faces, and left as it grew
     sampled = rng.permutation(count)[: count if as_published else max(_SAMPLE, 48 * shape.leaves)]
     sample = np.empty((len(sampled), padded(dim)), np.float32)
@@ -74,7 +59,7 @@ def fit_layout(
         sample[span] = rule.prepare(given[sampled[span]], dim)
 
     typical = typical_rows(sample[:_SPACE_SAMPLE], rng)
-    space = fit_space(sample[typical], rule, 8 * shape.code_bytes)
+    space = fit_space(sample[typical], rule, shape.axes)
     codec = _codec(sample[typical[:_CODEC_SAMPLE]], space, shape, rule, rng)
     points = np.empty((len(sample), space.axes.shape[1]), np.float32)
     for span in spans(len(sample), CHUNK):

@@ -1,4 +1,4 @@
-"""One generation of the index: what a build learnt, without any face. It decides where faces go and how they are coded."""
+"""One generation of the index: where faces go and how they are coded. It holds no face."""
 
 import io
 import zlib

@@ -12,10 +12,10 @@ from faceleaf.index.scan import PLAIN
 
 ANCHOR = 10  # a smaller `k` is planned as this one, whose k-th score is steadier
 SIGMAS = np.linspace(-1, 5, 25)  # the tables' columns: shares of faces found, as normal quantiles
-_LEAF_SHARE_OF_MISSES = 0.8  # the rest are left to the codes, where a miss is cheaper to avoid
+_LEAF_SHARE_OF_MISSES = 0.85  # the rest are left to the codes, where a miss is cheaper to avoid
 _MISS_IN_GIVEN_LEAVES = 1e-4
 _WHOLE = (int, np.integer)
-_SCATTERED_COST = 1.15  # of a code in a leaf, against one on a shelf
+_SCATTERED_COST = 1.25  # of a code in a leaf, against one on a shelf
 
 
 class Needs(NamedTuple):

@@ -1,4 +1,4 @@
-"""Ranks all leaves by their centres, which are kept as codes. A greedy descent of the tree would lose too many faces."""
+"""Ranks all leaves by their centres, which are kept as codes. A greedy descent of the tree would lose too much."""
 
 from typing import NamedTuple
 

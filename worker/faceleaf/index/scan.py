@@ -10,6 +10,7 @@ from faceleaf.index.arrays import Bytes, Floats, Ints, Mask, Rows
 from faceleaf.index.codec import make_tables
 from faceleaf.index.compiling import helper, kernel
 from faceleaf.index.exact import EMPTY, ROW_BITS, replace_largest
+from faceleaf.index.itinerary import all_shelves, by_leaf, fetch_order
 from faceleaf.index.leaves import FIRST, SIZE
 from faceleaf.index.router import ANY_SCORE, rank_leaves
 from faceleaf.index.simd import BLOCK, GROUP_BYTES, RUN, lowest_bit, prefetch, score_run
@@ -17,7 +18,6 @@ from faceleaf.index.space import project_queries
 
 PLAIN = 0  # as a number of leaves to read: read the shelves instead
 _OVERFLOWED = -1  # as a cut, it lets nothing more through
-_LEADING_LEAVES = 3  # each query reads its nearest first, which tightens its cut for the rest
 
 CodecArrays = tuple[Ints, Floats, Floats, Floats]
 LayoutArrays = tuple[Floats, Floats, CodecArrays, CodecArrays, Bytes, int, bool]
@@ -33,8 +33,8 @@ def find_candidates(
     mask: Mask,
     effort: tuple[int, int, int, int],
     room: int,
-) -> tuple[Rows, Rows]:
-    """All queries' candidates, and where each query's end. No ends at all if one had more than `room`.
+) -> tuple[Rows, Rows, Rows]:
+    """All queries' candidates, where each query's end, and the queries that got none for want of `room`.
 
     An empty `mask` lets every row through.
     """
@@ -42,43 +42,17 @@ def find_candidates(
     probes, anchor, margin, reach = effort
     points = project_queries(queries, middle, axes)
     if probes == PLAIN:
-        visits = np.empty((len(runs) - leaf_count) * len(points), np.int64)
-        for visit in range(len(visits)):
-            visits[visit] = (leaf_count + visit // len(points)) << 32 | visit % len(points)
+        visits = all_shelves(leaf_count, len(runs), len(points))
     else:
         ranked, counts = rank_leaves(make_tables(points, *centre_codec, l1), centres, leaf_count, probes)
-        visits = _itinerary(ranked, counts)
+        visits = by_leaf(ranked, counts)
     hits, found = np.empty((len(points), room + RUN * BLOCK), np.int64), np.zeros(len(points), np.int64)
     rows = held.reshape(-1)
     cuts = _scan(make_tables(points, *codec, l1), visits, runs, blocks, rows, mask, anchor, margin, reach, hits, found)
     for query in range(len(points)):
-        if cuts[query] == _OVERFLOWED:
-            return found[:0], found[:0]
         found[query] = _weed(hits, query, found[query], cuts[query], rows, mask)
-    return _distinct_rows(hits, found, rows)
-
-
-@kernel
-def _itinerary(ranked: Ints, counts: Rows) -> Rows:
-    """Visits as leaf and query in one number. After the leading ones they go by leaf, so each is fetched once."""
-    starts = np.zeros(ranked.shape[1] + 1, np.int64)
-    for query in range(len(ranked)):
-        starts[0] += min(counts[query], _LEADING_LEAVES)
-        for rank in range(_LEADING_LEAVES, counts[query]):
-            starts[ranked[query, rank] + 1] += 1
-    for leaf in range(ranked.shape[1]):
-        starts[leaf + 1] += starts[leaf]
-    visits, leading = np.empty(starts[-1], np.int64), 0
-    for query in range(len(ranked)):
-        for rank in range(counts[query]):
-            leaf = np.int64(ranked[query, rank])
-            if rank < _LEADING_LEAVES or len(ranked) == 1:
-                visits[leading] = leaf << 32 | query
-                leading += 1
-            else:
-                visits[starts[leaf]] = leaf << 32 | query
-                starts[leaf] += 1
-    return visits
+    candidates, ends = _distinct_rows(hits, found, rows)
+    return candidates, ends, np.flatnonzero(cuts == _OVERFLOWED)
 
 
 @kernel
@@ -99,7 +73,7 @@ def _scan(
     best, cuts = np.full((len(tables), anchor), EMPTY), np.full(len(tables), ANY_SCORE)
     scores, passing = np.empty((4, RUN * BLOCK), np.int16), np.empty((4, RUN), np.int64)
     size, groups, room = blocks.shape[1] * BLOCK, blocks.shape[1] // GROUP_BYTES, hits.shape[1] - RUN * BLOCK
-    visit = later = 0
+    coming, visit, later, blocks_read = fetch_order(visits, runs, size), 0, 0, 0
     while visit < len(visits):
         leaf = visits[visit] >> 32
         while later < len(visits) and visits[later] >> 32 == leaf:
@@ -108,18 +82,17 @@ def _scan(
         a, b = visits[visit] & ROW_BITS, visits[visit + min(1, together - 1)] & ROW_BITS
         c, d = visits[visit + min(2, together - 1)] & ROW_BITS, visits[visit + together - 1] & ROW_BITS
         first, faces = runs[leaf, FIRST], runs[leaf, SIZE]
-        coming = runs[visits[later] >> 32, FIRST] if visit + together == later < len(visits) else first
         for start in range(0, faces, RUN * BLOCK):
             count, done = min(RUN, (faces - start + BLOCK - 1) // BLOCK), start // BLOCK
-            here, there = (first + done) * size, (coming + done) * size
+            here, there = (first + done) * size, blocks_read + done
             if together == 1:
-                score_run(blocks, here, there, count, tables, (a * size,), groups, scores, passing, (cuts[a],))
+                score_run(blocks, here, coming, there, count, tables, (a * size,), groups, scores, passing, (cuts[a],))
             elif together == 2:
                 places, limits = (a * size, b * size), (cuts[a], cuts[b])
-                score_run(blocks, here, there, count, tables, places, groups, scores, passing, limits)
+                score_run(blocks, here, coming, there, count, tables, places, groups, scores, passing, limits)
             else:
                 four, bounds = (a * size, b * size, c * size, d * size), (cuts[a], cuts[b], cuts[c], cuts[d])
-                score_run(blocks, here, there, count, tables, four, groups, scores, passing, bounds)
+                score_run(blocks, here, coming, there, count, tables, four, groups, scores, passing, bounds)
             for member in range(together):
                 query = visits[visit + member] & ROW_BITS
                 cut, kept = cuts[query], found[query]
@@ -143,6 +116,8 @@ def _scan(
                         cut, kept = _OVERFLOWED, 0
                 cuts[query], found[query] = cut, kept
         visit += together
+        if visit == later:
+            blocks_read += (faces + BLOCK - 1) // BLOCK
     return cuts
 
 

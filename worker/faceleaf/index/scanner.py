@@ -1,7 +1,6 @@
 """The first step of a search: a learnt layout's leaves, a plan for each kind of request, and the scan."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +12,14 @@ from faceleaf.index.planner import Ask, Effort
 from faceleaf.index.router import ANY_SCORE
 from faceleaf.index.scan import PLAIN, find_candidates
 
-_USUAL_ROOM = 8192  # for one query's hits
+_LEAST_ROOM = 8192  # for one query's hits
 _LARGEST_K = 2000  # the scan keeps its best codes in a way that suits no more
 _SET_UP_COST = 150_000  # of a scan, in bytes that could have been read instead
 _SIZE_STEP = 1.05  # plans are made for sizes this far apart
 _MOST_PLANS = 1024
 _NO_MASK = np.zeros(0, bool)
 
-
-class Candidates(NamedTuple):
-    rows: Rows
-    ends: Rows  # where in `rows` each query's end
+Candidates = tuple[Rows, Rows]  # all queries' rows, and where each query's end
 
 
 class Scanner:
@@ -53,17 +49,18 @@ class Scanner:
             return self._plan(ask, faces, passing, sparse=self._share_nearby(queries, mask) < passing / faces / 2)
         return effort
 
-    def candidates(self, queries: Floats, effort: Effort, mask: Mask | None, room: int = _USUAL_ROOM) -> Candidates:
+    def candidates(self, queries: Floats, effort: Effort, mask: Mask | None, room: int = 0) -> Candidates:
         leaves, allowed = self.leaves, _NO_MASK if mask is None else mask
-        rows, ends = find_candidates(
+        room = room or _LEAST_ROOM + self._layout.faces // 32
+        rows, ends, crowded = find_candidates(
             queries, self._arrays, leaves.runs, leaves.codes.array, leaves.rows.array, allowed, tuple(effort), room
         )
-        if len(ends):
-            return Candidates(rows, ends)
-        if len(queries) == 1:
-            return self.candidates(queries, effort, mask, 8 * room)
-        first, second = (self.candidates(half, effort, mask) for half in np.array_split(queries, 2))
-        return Candidates(np.r_[first.rows, second.rows], np.r_[first.ends, second.ends + len(first.rows)])
+        if not len(crowded):
+            return rows, ends
+        own = np.split(rows, ends[:-1])
+        for query in crowded:
+            own[query] = self.candidates(queries[query : query + 1], effort, mask, 8 * room)[0]
+        return np.concatenate(own), np.cumsum([len(rows) for rows in own])
 
     def _plan(self, ask: Ask, faces: int, passing: int, sparse: bool = False) -> Effort | None:
         key = ask, int(math.log(1 + faces, _SIZE_STEP)), int(math.log(1 + passing, _SIZE_STEP)) * (-1 if sparse else 1)

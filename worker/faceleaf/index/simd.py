@@ -215,15 +215,16 @@ def score_block(context: Any, builder: Any, *values: Any) -> Any:
 
 @_instruction(types.none)
 def score_run(context: Any, builder: Any, *values: Any) -> None:
-    """As `score_block`, for `count` blocks and a tuple of queries; meanwhile the blocks at `coming` are fetched.
+    """As `score_block`, for `count` blocks and a tuple of queries; for each, one of `coming` is fetched.
 
     `scores` and `passing` have a row of `RUN` blocks for each query.
     """
-    codes, code_place, coming, count, tables, table_places, groups, scores, passing, cuts = values
+    codes, code_place, coming, coming_place, count, tables, table_places, groups, scores, passing, cuts = values
     its_tables = [builder.gep(tables, [place]) for place in cgutils.unpack_tuple(builder, table_places)]
     with cgutils.for_range(builder, count) as loop:
         step = builder.mul(loop.index, builder.mul(groups, _I64(GROUP_BYTES * BLOCK)))
-        block, later = (builder.gep(codes, [builder.add(start, step)]) for start in (code_place, coming))
+        block = builder.gep(codes, [builder.add(code_place, step)])
+        later = builder.gep(codes, [builder.load(builder.gep(coming, [builder.add(coming_place, loop.index)]))])
         for query, found in enumerate(_score(context, builder, block, its_tables, groups, later)):
             slot = builder.add(loop.index, _I64(query * RUN))
             bits = _keep(builder, found, scores, builder.mul(slot, _I64(BLOCK)), builder.extract_value(cuts, query))

@@ -1,4 +1,4 @@
-"""The axes along which faces are coded and clustered: centred, the widest first, and rotated unless the metric is L1."""
+"""The axes along which faces are coded and clustered: centred, the widest first, and rotated except under L1."""
 
 from typing import NamedTuple
 

@@ -1,0 +1,63 @@
+"""The order in which a scan reads leaves, and asks memory for them. A *visit* is a leaf and a query in one number."""
+
+import numpy as np
+
+from faceleaf.index.arrays import Ints, Rows
+from faceleaf.index.compiling import kernel
+from faceleaf.index.leaves import FIRST, SIZE
+from faceleaf.index.simd import BLOCK
+
+_LEADING_LEAVES = 3  # each query reads its nearest first, which tightens its cut for the rest
+_STREAMS = 4  # memory delivers several leaves at once about a third faster than one after another
+
+
+@kernel
+def all_shelves(first: int, end: int, queries: int) -> Rows:
+    visits = np.empty((end - first, queries), np.int64)
+    for shelf in range(first, end):
+        for query in range(queries):
+            visits[shelf - first, query] = shelf << 32 | query
+    return visits.reshape(-1)
+
+
+@kernel
+def by_leaf(ranked: Ints, counts: Rows) -> Rows:
+    """After the leading visits, those to one leaf come together, so that it is fetched once."""
+    starts = np.zeros(ranked.shape[1] + 1, np.int64)
+    for query in range(len(ranked)):
+        starts[0] += min(counts[query], _LEADING_LEAVES)
+        for rank in range(_LEADING_LEAVES, counts[query]):
+            starts[ranked[query, rank] + 1] += 1
+    for leaf in range(ranked.shape[1]):
+        starts[leaf + 1] += starts[leaf]
+    visits, leading = np.empty(starts[-1], np.int64), 0
+    for query in range(len(ranked)):
+        for rank in range(counts[query]):
+            leaf = np.int64(ranked[query, rank])
+            if rank < _LEADING_LEAVES:
+                visits[leading] = leaf << 32 | query
+                leading += 1
+            else:
+                visits[starts[leaf]] = leaf << 32 | query
+                starts[leaf] += 1
+    return visits
+
+
+@kernel
+def fetch_order(visits: Rows, runs: Rows, block_bytes: int) -> Rows:
+    """For each block that the scan will read, the place of a later one to ask for meanwhile."""
+    leaves, count, blocks, lead = np.zeros((len(visits) + _STREAMS, 2), np.int64), 0, 0, 0
+    for visit in range(len(visits)):
+        leaf = visits[visit] >> 32
+        if visit == 0 or leaf != visits[visit - 1] >> 32:
+            leaves[count, 0], leaves[count, 1] = runs[leaf, FIRST], (runs[leaf, SIZE] + BLOCK - 1) // BLOCK
+            blocks += leaves[count, 1]
+            count += 1
+    places = np.empty(blocks + 1, np.int64)
+    for first in range(_STREAMS, count, _STREAMS):
+        for block in range(leaves[first : first + _STREAMS, 1].max()):
+            for leaf in range(first, first + _STREAMS):
+                places[lead] = (leaves[leaf, 0] + block) * block_bytes
+                lead += block < leaves[leaf, 1]
+    places[lead:] = 0
+    return places
