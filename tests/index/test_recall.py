@@ -1,0 +1,190 @@
+"""The recall target holds, and a search stays cheap, on the galleries that users really have."""
+
+import numpy as np
+import pytest
+
+from faceleaf.index import Auditor, Index, Layout, fit_layout
+from tests.index.faces import Crowd, compared, distances, recall, true_rows
+from tests.shared_data import workloads
+
+PEOPLE = 20_000
+
+
+def measured(index, queries, vectors, k=10, max_distance=None, target=0.99):
+    rows = index.search(queries, k, max_distance, target)[0]
+    return recall(rows, true_rows(queries, vectors, index.layout.metric, k, max_distance))
+
+
+@pytest.fixture(scope="module")
+def one_photo_each():
+    crowd = Crowd()
+    people = crowd.people(PEOPLE)
+    vectors = crowd.photos(people)
+    return Index.build(vectors), vectors, crowd.photos(people[:2000])
+
+
+@pytest.mark.parametrize("max_distance", [0.25, 0.35, 0.5, 0.7, None])
+@pytest.mark.parametrize("target", [0.9, 0.99])
+def test_one_photo_a_person_searched_with_another(one_photo_each, max_distance, target):
+    index, vectors, queries = one_photo_each
+    assert measured(index, queries, vectors, 10, max_distance, target) >= target
+    assert compared(index, queries, max_distance=max_distance, recall=target) < PEOPLE / 40
+
+
+@pytest.mark.parametrize("k", [1, 3, 100, 1000])
+def test_any_k(one_photo_each, k):
+    index, vectors, _ = one_photo_each
+    crowd = Crowd()
+    strangers = crowd.photos(crowd.people(PEOPLE + 2000))[-max(20, 2000 // k) :]
+    assert measured(index, strangers, vectors, k, target=0.95) >= 0.95
+
+
+@pytest.mark.parametrize("share", [0.001, 0.02, 0.3])
+@pytest.mark.parametrize("far_side", [False, True])
+def test_a_mask_keeps_the_target_wherever_its_faces_lie(one_photo_each, share, far_side):
+    index, vectors, queries = one_photo_each
+    order = np.argsort(vectors[:, 0]) if far_side else np.arange(PEOPLE)
+    allowed, queries = order[: int(share * PEOPLE)], queries[np.argsort(queries[:, 0])[-200:]]
+    mask = np.isin(np.arange(PEOPLE), allowed)
+    rows = np.concatenate([index.search(query, recall=0.9, mask=mask)[0] for query in queries])
+    assert mask[rows].all()
+    assert recall(rows, allowed[true_rows(queries, vectors[allowed], "cosine")]) >= 0.9
+
+
+def test_more_leaves_find_more(one_photo_each):
+    index, vectors, queries = one_photo_each
+    truth = true_rows(queries[:300], vectors, "cosine")
+    few, more, every = (recall(index.search(queries[:300], leaves=count)[0], truth) for count in (1, 5, 10**6))
+    assert few < more < every
+    assert every > 0.998
+
+
+@pytest.mark.parametrize(("dim", "max_distance"), [(64, 0.5), (64, None), (512, 0.5), (512, None)])
+def test_newcomers_are_found_before_any_rebuild(dim, max_distance):
+    crowd = Crowd(dim)
+    first = crowd.photos(crowd.people(1000), each=3)
+    index = Index.build(first)
+    newcomers = Crowd(dim, seed=1).people(2000)
+    vectors = np.concatenate([first, crowd.photos(newcomers, each=3)])
+    index.put(np.arange(len(first), len(vectors)), vectors[len(first) :])
+    assert measured(index, crowd.photos(newcomers[:500]), vectors, 10, max_distance) >= 0.99
+
+
+def test_the_live_figure_follows_the_true_one_through_growth_and_drift():
+    crowd, auditor = Crowd(), Auditor(window=400)
+    vectors = crowd.photos(crowd.people(2000), each=2)
+    index = Index.build(vectors, "l2")
+    for _ in range(4):
+        crowd.groups, crowd.spread = crowd.groups + crowd.scatter(1), np.roll(crowd.spread, 8)
+        people = crowd.people(2000)
+        index.put(len(vectors) + np.arange(4000), added := crowd.photos(people, each=2))
+        vectors = np.concatenate([vectors, added])
+        for batch in np.array_split(crowd.photos(people[:800]), 25):
+            auditor.check(index, batch, recall=0.9)
+        true = measured(index, crowd.photos(people[-400:]), vectors, target=0.9)
+        assert true >= 0.9
+        assert auditor.recall == pytest.approx(true, abs=0.02)
+
+
+def test_re_checks_correct_a_plan_that_falls_short(one_photo_each):
+    built, vectors, queries = one_photo_each
+    learnt = built.layout.learnt
+    by_rank = learnt.planner.by_rank
+    planner = learnt.planner._replace(by_rank=by_rank._replace(probes=by_rank.probes - 1.5))
+    index = Index(Layout(64, "cosine", PEOPLE, built.layout.copies, learnt._replace(planner=planner)))
+    index.put(np.arange(PEOPLE), vectors)
+    assert measured(index, queries[:500], vectors, target=0.95) < 0.9
+    auditor = Auditor()
+    for batch in np.array_split(queries[500:1000], 50):
+        auditor.check(index, batch, recall=0.95)
+    assert measured(index, queries[:500], vectors, target=0.95) >= 0.94
+
+
+@pytest.mark.parametrize("threshold", [False, True])
+def test_vectors_far_from_the_origin(threshold):
+    crowd = Crowd()
+    people = crowd.people(10_000) + 30
+    vectors, queries = crowd.photos(people), crowd.photos(people[:1000])
+    assert distances(queries[:50], vectors, "cosine").max() < 0.2
+    index, max_distance = Index.build(vectors, "l2"), 11 if threshold else None
+    assert measured(index, queries, vectors, 10, max_distance) >= 0.99
+    assert compared(index, queries, max_distance=max_distance) < 400
+
+
+@pytest.mark.parametrize("metric", ["l2", "l1"])
+def test_one_absurd_vector_harms_no_other_and_is_still_found(metric):
+    crowd = Crowd()
+    people = crowd.people(10_000)
+    vectors, queries = crowd.photos(people), crowd.photos(people[:300])
+    usual = compared(Index.build(vectors, metric), queries)
+    vectors[17] *= 1e6
+    index = Index.build(vectors, metric)
+    assert measured(index, queries, vectors) >= 0.99
+    assert compared(index, queries) < 1.5 * usual
+    assert index.search(vectors[17], k=1, max_distance=1)[0].tolist() == [[17]]
+
+
+def test_fifty_frames_of_the_person_give_the_true_top_k():
+    crowd = Crowd()
+    people = crowd.people(10_000)
+    visits = np.repeat(crowd.photos(people[:40]), 50, axis=0)
+    vectors = np.concatenate([crowd.photos(people), visits + 0.02 * crowd.scatter(len(visits))]).astype(np.float32)
+    index, queries = Index.build(vectors), np.concatenate([crowd.photos(people[:40]), visits[::50]])
+    assert measured(index, queries, vectors, 10, 0.5) >= 0.995
+
+
+def test_a_flood_of_identical_vectors_leaves_the_rest_alone():
+    crowd = Crowd()
+    people = crowd.people(10_000)
+    faces, queries = crowd.photos(people), crowd.photos(people[:1000])
+    same, alike = crowd.photos(crowd.people(2))
+    vectors = np.concatenate([faces, np.tile(same, (5000, 1)), alike + 1e-3 * crowd.scatter(5000)]).astype(np.float32)
+    index, clean = Index.build(vectors), Index.build(faces)
+    assert index.leaf_sizes().max() < 2500
+    apart = queries[distances(queries, [same, alike], "cosine").min(axis=1) > 0.8]
+    assert measured(index, apart, vectors, 10, 0.5) >= 0.99
+    assert compared(index, apart, max_distance=0.5) < 1.5 * compared(clean, apart, max_distance=0.5) + 10
+    rows, gaps = index.search([same, alike], k=100)
+    assert (rows >= len(faces)).all()
+    assert gaps.max() < 1e-4
+
+
+@pytest.mark.parametrize("metric", ["cosine", "l2", "l1"])
+def test_a_gallery_of_one_vector_builds(metric):
+    index = Index.build(np.ones((20_000, 20)), metric)
+    assert index.search(np.ones(20), k=3)[0].tolist() == [[0, 1, 2]]
+
+
+def test_a_leaf_that_swells_between_rebuilds_costs_other_searches_nothing(one_photo_each):
+    built, vectors, queries = one_photo_each
+    index = Index(Layout.from_bytes(built.layout.to_bytes()))
+    index.put(np.arange(PEOPLE), vectors)
+    apart = queries[distances(queries, vectors[:1], "cosine")[:, 0] > 0.8]
+    usual = compared(index, apart, max_distance=0.5)
+    index.put(PEOPLE + np.arange(4000), np.tile(vectors[0], (4000, 1)))
+    assert index.leaf_sizes().max() > 4000
+    assert compared(index, apart, max_distance=0.5) < 1.5 * usual
+
+
+def test_codes_alone_keep_the_recall_and_fetch_few_vectors(one_photo_each):
+    _, vectors, queries = one_photo_each
+    fetched = []
+
+    def fetch(rows):
+        fetched.append(len(rows))
+        return vectors[rows]
+
+    layout = fit_layout(vectors[:5000], "cosine", faces=PEOPLE, max_bytes_per_face=135).layout
+    index = Index(layout, fetch=fetch)
+    index.put(np.arange(PEOPLE), vectors)
+    assert index.nbytes / PEOPLE < 135
+    for max_distance in (0.5, None):
+        assert measured(index, queries[:500], vectors, 10, max_distance) >= 0.99
+    assert sum(fetched) / 1000 < 100
+
+
+@pytest.mark.parametrize(("name", "target"), [("real-128", 0.99), ("real-120", 0.95)])
+def test_real_faces(name, target):
+    data = workloads().load(name)
+    index = Index.build(data.vectors, data.metric)
+    assert measured(index, data.queries[::2], data.vectors, 10, data.max_distance, target) >= target
