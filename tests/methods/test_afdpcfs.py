@@ -22,7 +22,7 @@ def test_the_default_beats_as_many_random_pixels():
         chosen = AFDPCFS().fit(pixels).get_support(indices=True)
         at_random = random_selections(pixels.shape[1], len(chosen))
         assert len(chosen) < pixels.shape[1] / 10
-        gains.append(accuracy(knn(), pixels, labels, [chosen]) - accuracy(knn(), pixels, labels, at_random))
+        gains.append(accuracy(knn(), pixels, labels, [chosen], 2) - accuracy(knn(), pixels, labels, at_random, 2))
     assert np.mean(gains) > 0.01
 
 

@@ -51,6 +51,7 @@ def test_the_fifth_photo_names_the_right_person(gallery, models_folder):
     for person in PEOPLE:
         found = {match.person for _, reply in photos.search(client, photo(person, 4)) for match in reply.matches[:1]}
         right += found == {f"person-{person}"}
+    assert client.describe().faces >= 156
     print(f"{right} of {len(PEOPLE)} are right; {client.describe().faces} faces are enrolled")
     assert right >= 0.95 * len(PEOPLE)
 
@@ -87,6 +88,7 @@ def test_an_untidy_folder(gallery, tmp_path):
         "Zoe\u0308/trip/A.JPG": portrait(4),
         "Zoe\u0308/with-a-friend.png": side_by_side(portrait(2), portrait(4, 1)),
         "Zoe\u0308/strangers.png": side_by_side(portrait(2), portrait(3)),
+        "Zoe\u0308/misfiled.png": portrait(2),
         "Zoe\u0308/wall.png": frame(),
         "Zoe\u0308/.thumbnail.png": portrait(4, 2),
         "Pair/both.png": side_by_side(portrait(5), portrait(6)),
@@ -103,6 +105,7 @@ def test_an_untidy_folder(gallery, tmp_path):
         run = gallery.run("enroll", tmp_path, "--tag", "team=a", status=1)
         for message in (
             "strangers.png: 2 faces, and none of them look like",
+            "misfiled.png: its face is unlike",
             "wall.png: no face found",
             "both.png: 2 faces, and no photo shows this person alone",
             "loose.png: not in a person's folder",
@@ -146,7 +149,7 @@ def test_a_stream_that_drops_is_reconnected_and_its_password_is_never_shown(gall
     stream, log = Stream(frame(1), None, frame(2)), tmp_path / "camera.log"
     with serving(stream.handler()) as address, log.open("wb") as output:
         env = os.environ | gallery.env | {"FACELEAF_SOURCE": f"http://admin:hunter2@{address}/video?key=hunter2"}
-        with Child([*FACELEAF, "camera", "--max-wait", "0.2"], env=env, stdout=output, stderr=output) as camera:
+        with Child([*FACELEAF, "camera", "--fps=2", "--max-wait=0.2"], env=env, stdout=output, stderr=output) as camera:
 
             def sightings(count):
                 assert camera.poll() is None, log.read_text()

@@ -95,6 +95,12 @@ def test_a_saved_extractor_gives_the_same_vectors_under_the_same_name(extractor,
         extractor.save(tmp_path / "pca.npz")
 
 
+def test_chosen_pixels_are_enough_for_the_components(pictures):
+    faces = np.repeat([grey_pixels(picture)[:4] for picture in pictures[:30]], 56 * 14, axis=1)
+    extractor = Eigenfaces.fit(faces + np.random.default_rng(0).normal(size=faces.shape), 20, "auto")
+    assert extractor.dim == len(extractor.pixels) == 20
+
+
 def test_a_damaged_or_foreign_extractor_is_refused(extractor, tmp_path):
     good, bad = tmp_path / "good.npz", tmp_path / "bad.npz"
     extractor.save(good)

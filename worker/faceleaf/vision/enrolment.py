@@ -18,6 +18,7 @@ from faceleaf.vision.models import Models
 from faceleaf.vision.photos import BadPhoto, photo_id
 
 _DOMINANT = 2  # times as wide as any other face
+_UNLIKE = 0.25  # SFace's similarity; strangers have 0.08 ± 0.09, and one person's photos 0.67 ± 0.09
 
 
 @dataclass
@@ -55,18 +56,22 @@ class Enrolment:
 
     def _faces_of(self, photos: Sequence[Path]) -> Iterator[tuple[Path, int, FoundFace, Vector]]:
         """Photos of one face come first, since they tell who is meant in the others."""
-        portraits, groups = [], []
+        singles: list[tuple[Path, list[FoundFace]]] = []
+        groups, portraits = singles.copy(), []
         for path in photos:
             try:
                 faces = self.models.detector.in_photo(path)
             except BadInput as error:
                 self._skip(error)
                 continue
-            if len(faces) > 1:
-                groups.append((path, faces))
+            (groups if len(faces) > 1 else singles).append((path, faces))
+        likenesses = [self.models.sface.embed(face.aligned) for _, (face,) in singles]
+        for (path, (face,)), likeness, is_stranger in zip(singles, likenesses, _strangers(likenesses), strict=True):
+            if is_stranger:
+                self._skip(BadPhoto(path, "its face is unlike this person's others; to insist, enroll it alone"))
             else:
-                portraits.append(self.models.sface.embed(faces[0].aligned))
-                yield path, 1, faces[0], self._vector(faces[0], portraits[-1])
+                portraits.append(likeness)
+                yield path, 1, face, self._vector(face, likeness)
         for path, faces in groups:
             likenesses = [self.models.sface.embed(face.aligned) for face in faces]
             try:
@@ -108,6 +113,14 @@ def file_ref(path: Path, fragment: str = "") -> str | None:
         return fields.text(f"{path.resolve()}{fragment}", "ref", limits.MAX_REF)
     except BadInput:
         return None
+
+
+def _strangers(likenesses: list[Vector]) -> list[bool]:
+    """Faces unlike all the others, where most of those agree: a misfiled photo, or only a bystander was found."""
+    stacked = np.array(likenesses)
+    nearest = np.array([np.delete(stacked @ own, place).max(initial=-1) for place, own in enumerate(stacked)])
+    most_agree = 2 * (nearest >= SAME_PERSON).sum() > len(nearest)
+    return [bool(most_agree and similarity < _UNLIKE) for similarity in nearest]
 
 
 def _the_person(path: Path, faces: list[FoundFace], likenesses: list[Vector], portraits: list[Vector]) -> int:

@@ -48,6 +48,8 @@ class Eigenfaces(Extractor):
         chosen = np.arange(SIDE * SIDE)
         if pixels != "all":
             chosen = AFDPCFS(None if pixels == "auto" else pixels).fit(samples).get_support(indices=True)
+        if pixels == "auto" and len(chosen) < components:
+            return cls.fit(faces, components, min(components, int(np.ptp(samples, axis=0).astype(bool).sum())))
         pca = PCA(min(components, len(samples) - 1, len(chosen)), random_state=0).fit(samples[:, chosen])
         return cls(chosen, pca.mean_, pca.components_)
 
