@@ -10,7 +10,7 @@ from faceleaf.errors import Unavailable
 from faceleaf.gallery import Topics
 from faceleaf.settings import Settings
 from faceleaf.store import keys
-from tests.faults.rig.forked import ForkedWorker
+from tests.faults.rig.forked import ForkedWorker, nursery
 from tests.faults.rig.model import DIM, Version, vector_of
 from tests.faults.rig.proxy import Proxy
 from tests.faults.rig.traffic import IDS, NEAR, Traffic
@@ -33,6 +33,7 @@ class Fleet(ExitStack):
         self.proxy = self.enter_context(Proxy(node.port for node in redis.nodes))
         self.traps = Traps(folder / f"{name}-traps")
         self.traps.folder.mkdir()
+        self._nursery = self.enter_context(nursery(self.traps))
         self.roles = list(roles)
         self.workers = [None] * len(roles)
         self.ballast = random_faces(ballast, DIM, seed) + NEAR
@@ -59,7 +60,7 @@ class Fleet(ExitStack):
     def serve(self, role="all", proxied=False):
         gallery = self.gallery
         log = gallery.folder / f"{gallery.name}-worker-{len(gallery.workers)}.log"
-        worker = ForkedWorker(gallery.env, log, role, self.traps, self.proxy.ports if proxied else {})
+        worker = ForkedWorker(gallery.env, log, role, self.traps, self._nursery, self.proxy.ports if proxied else {})
         self.callback(worker.kill)
         gallery.workers.append(worker)
         return worker

@@ -1,8 +1,14 @@
-"""Workers forked from a process that has imported Faceleaf and loaded its kernels, which saves seconds on each."""
+"""Workers and builders forked from a process that has loaded Faceleaf and its kernels, to save seconds on each."""
 
 import multiprocessing
 import os
+import signal
+import socket
+import sys
+import traceback
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Thread
 from unittest.mock import patch
 
@@ -15,12 +21,10 @@ _PATH = os.pathsep.join([str(Path(__file__).parents[3]), *filter(None, [os.envir
 
 
 class ForkedWorker(WorkerProcess):
-    def __init__(self, env, log, role, traps, ports):
+    def __init__(self, env, log, role, traps, nursery, ports):
         self.log = log
         log.touch()
-        self._process = _forks.Process(target=_serve, args=(env, log, role, traps, ports), daemon=True)
-        with patch.dict(os.environ, PYTHONPATH=_PATH):
-            self._process.start()
+        self._process = _fork(_serve, env, log, role, traps, nursery, ports)
         self.pid = self._process.pid
 
     @property
@@ -46,15 +50,58 @@ class ForkedWorker(WorkerProcess):
         self.wait()
 
 
-def _serve(env, log, role, traps, ports):
-    Thread(target=_end_with_parent, daemon=True).start()
+@contextmanager
+def nursery(traps):
+    """Yields the path of a socket at which `stand_in.py` has builders forked."""
+    with TemporaryDirectory() as folder, socket.create_server(f"{folder}/socket", family=socket.AF_UNIX) as listener:
+        process = _fork(_fork_builders, listener, traps)
+        try:
+            yield listener.getsockname()
+        finally:
+            process.kill()
+            process.join()
+
+
+def _fork(target, *arguments):
+    process = _forks.Process(target=target, args=arguments, daemon=True)
+    with patch.dict(os.environ, PYTHONPATH=_PATH):
+        process.start()
+    return process
+
+
+def _serve(env, log, role, *equipment):
+    _end_after(multiprocessing.parent_process().join)
     os.environ.update(env)
     with log.open("ab") as output:
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)
-    launcher.run_worker(traps, ports, ["serve", "--role", role, "--metrics-port", "0", "--log-format", "json"])
+    launcher.run_worker(*equipment, ["serve", "--role", role, "--metrics-port", "0", "--log-format", "json"])
 
 
-def _end_with_parent():
-    multiprocessing.parent_process().join()
-    os._exit(1)
+def _fork_builders(listener, traps):
+    _end_after(multiprocessing.parent_process().join)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
+    while True:
+        with listener.accept()[0] as stand_in:
+            if not os.fork():
+                _build(stand_in, traps)
+
+
+def _build(stand_in, traps):
+    status = 1
+    try:
+        gallery, pipes, _, _ = socket.recv_fds(stand_in, 1024, 3)
+        sys.stdin, sys.stdout, sys.stderr = map(open, pipes, "rww")
+        _end_after(lambda: stand_in.recv(1))
+        status = launcher.run_builder(traps, gallery.decode())
+    except Exception:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        stand_in.send(bytes([status]))
+        os._exit(status)
+
+
+def _end_after(wait):
+    Thread(target=lambda: (wait(), os._exit(1)), daemon=True).start()

@@ -6,8 +6,6 @@ from pathlib import Path
 
 from redis.connection import Connection
 
-from tests.faults.rig.traps import Traps
-
 MARK_LIFE_MS = 0  # so that a short run also drops deletion marks
 FEWEST_CHANGES = 5000  # so that only a fleet with ballast spends its time on builders
 
@@ -27,7 +25,7 @@ def wrap(traps, owner, name, before=None, after=None, when=lambda *_: True):
     setattr(owner, name, trapped)
 
 
-def run_worker(traps, ports, arguments):
+def run_worker(traps, nursery, ports, arguments):
     from faceleaf.broker.group import GroupReader
     from faceleaf.cli.app import main
     from faceleaf.service import rebuilds
@@ -53,12 +51,12 @@ def run_worker(traps, ports, arguments):
     connect_through(ports)
 
     child = rebuilds.Child
-    launch = [sys.executable, "-m", __name__, str(traps.folder)]
+    launch = [sys.executable, "-IS", Path(__file__).with_name("stand_in.py"), nursery]
     rebuilds.Child = lambda command, **options: child([*launch, command[-1]], **options)
     main(arguments)
 
 
-def run_builder(traps):
+def run_builder(traps, gallery):
     from faceleaf.service import builder_process
     from faceleaf.store.generations import Generations
 
@@ -66,7 +64,8 @@ def run_builder(traps):
     wrap(traps, Generations, "write_placement", after="placed")
     wrap(traps, Generations, "publish", before="publishing")
     os.nice = lambda _: 0  # or it would wait for every other test on a busy machine
-    sys.exit(builder_process.main())
+    sys.argv[1:] = [gallery]
+    return builder_process.main()
 
 
 def connect_through(ports):
@@ -82,7 +81,3 @@ def connect_through(ports):
             connection.port = port
 
     Connection._connect = detoured
-
-
-if __name__ == "__main__":
-    run_builder(Traps(Path(sys.argv.pop(1))))

@@ -1,10 +1,13 @@
-"""What every forked worker starts with."""
+"""What every forked worker and builder starts with."""
 
 import pytest  # noqa: F401  (multiprocessing imports the main module again in each child)
 
 import faceleaf.cli.app
+import faceleaf.service.builder
 import faceleaf.service.worker  # noqa: F401
 import tests.faults.rig.forked  # noqa: F401
-from faceleaf.index import warm_up
+from faceleaf.index import fit_layout, warm_up
+from tests.harness import random_faces
 
 warm_up()
+fit_layout(random_faces(5000), "l2")
