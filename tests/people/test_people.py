@@ -202,7 +202,7 @@ def test_group_offers_each_unknown_person_for_a_name(gallery, client):
     for visitor, number in (("often", 30), ("seldom", 20)):
         client.publish({"id": f"{visitor} {at}", "vector": v} for at, v in enumerate(photos(faces[visitor], number)))
     client.upsert("known", faces["often"], person="Known")
-    client.flush()
+    client.sync()
     rows = json.loads(gallery.run("group", "--json", "--min-faces", 10).stdout)
     assert [(row["group"], row["id"].split()[0]) for row in rows] == [(1, "often")] * 30 + [(2, "seldom")] * 20
     gallery.run("group", "--ask", "--min-faces", 10, input="\nMax\n")
