@@ -1,6 +1,6 @@
 """The least that any Python program must do, with the worker's own libraries and their settings.
 
-    python -m tests.bench.bare echo|read
+python -m tests.bench.bare echo|read
 """
 
 import sys

@@ -37,4 +37,6 @@ def draw_curve(axes, family, points, colour):
     recalls, speeds = zip(*sorted((point["recall"], 1000 / point["ms"]) for point in points), strict=True)
     if family == Exact.family:
         return axes.axhline(speeds[0], color=colour, linestyle="--")
-    return axes.plot(nines(recalls), speeds, "o-", color=colour, markersize=4, linewidth=2.5 if family == FACELEAF else 1.2)[0]
+    return axes.plot(
+        nines(recalls), speeds, "o-", color=colour, markersize=4, linewidth=2.5 if family == FACELEAF else 1.2
+    )[0]

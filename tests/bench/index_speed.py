@@ -1,6 +1,6 @@
 """Faceleaf's index against tuned Faiss and ScaNN indexes, one thread each.
 
-    python -m tests.bench.index_speed [WORKLOAD ...] [--only prepare|measure|report] [--cache DIR] [--write]
+python -m tests.bench.index_speed [WORKLOAD ...] [--only prepare|measure|report] [--cache DIR] [--write]
 """
 
 import argparse

@@ -117,8 +117,17 @@ def growth(result):
     rows = [
         row(f"Build, CPU s: Faceleaf against {BUILD_PEER}", builds[FACELEAF], builds.get(BUILD_PEER), "at most", 0.25),
         row(f"Build, CPU s: {sizes}", builds[FACELEAF], grown["small_build_seconds"], "at most", 15),
-        *(row(f"Search {mode}, ms: {sizes}", ms["large"], ms["small"], "at most", 8) for mode, ms in grown["search"].items()),
-        row("Search batched, ms: one thread against two", grown["threads"]["one"], grown["threads"]["two"], "at least", 1.7),
+        *(
+            row(f"Search {mode}, ms: {sizes}", ms["large"], ms["small"], "at most", 8)
+            for mode, ms in grown["search"].items()
+        ),
+        row(
+            "Search batched, ms: one thread against two",
+            grown["threads"]["one"],
+            grown["threads"]["two"],
+            "at least",
+            1.7,
+        ),
     ]
     recall = f"Recall on {grown['small_faces']:,} faces is {grown['small_recall']:.4f}."
     return f"{table([result['label'], 'First', 'Second', 'Ratio', 'Goal'], rows)}\n\n{recall}"

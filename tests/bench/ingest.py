@@ -1,6 +1,6 @@
 """Ingest through Kafka into Redis, against bare loops on the same records.
 
-    python -m tests.bench.ingest [--write]
+python -m tests.bench.ingest [--write]
 """
 
 import argparse

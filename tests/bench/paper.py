@@ -1,6 +1,6 @@
 """The tables of the L-K means paper, with its parameters, on `paper-120`.
 
-    python -m tests.bench.paper [--write]
+python -m tests.bench.paper [--write]
 """
 
 import argparse
@@ -41,7 +41,9 @@ class Trial:
 
     def search(self, query, count):
         chosen = nearest(query[None], self.centres, np.arange(len(self.centres)), count, True)[0][0]
-        rows = np.unique(np.concatenate([self.leaves[leaf] for leaf in chosen])) if count > 1 else self.leaves[chosen[0]]
+        rows = (
+            np.unique(np.concatenate([self.leaves[leaf] for leaf in chosen])) if count > 1 else self.leaves[chosen[0]]
+        )
         return nearest(query[None], self.faces, rows, K, True)[0][0]
 
     def score(self, asked, count=1):
@@ -68,7 +70,9 @@ def main():
     faces, outside = (L1.prepare(vectors, 120) for vectors in (data.vectors, data.queries[:QUERIES]))
     asked = [(qs, nearest(qs, faces, np.arange(len(faces)), K, True)[0]) for qs in (outside, faces[:QUERIES])]
     trials = {size: Trial(faces, size) for size in BY_SIZE}
-    near = {scope: timed(lambda s=scope: neighbours(faces, trials[2000].tree, L1, Redundancy(6, s))) for scope in BY_SCOPE}
+    near = {
+        scope: timed(lambda s=scope: neighbours(faces, trials[2000].tree, L1, Redundancy(6, s))) for scope in BY_SCOPE
+    }
     everywhere = near[0][0]
     within = threshold_for(trials[1200], everywhere, BY_SIZE[1200][2])
 
@@ -76,15 +80,21 @@ def main():
     for size, (accuracy, seconds, published_rate) in BY_SIZE.items():
         rate = trials[size].copy(everywhere, within)
         accuracies, ms = trials[size].score(asked)
-        sizes.append([size, *accuracies, f"{accuracy:.2f}", ms, seconds * 1000, rate, published_rate, trials[size].seconds])
+        sizes.append(
+            [size, *accuracies, f"{accuracy:.2f}", ms, seconds * 1000, rate, published_rate, trials[size].seconds]
+        )
     for count, accuracy in BY_LEAVES.items():
         accuracies, ms = trials[1200].score(asked, count)
         leaves.append([count, *accuracies, f"{accuracy:.2f}", ms])
     for scope, (name, accuracy, published_rate, hours) in BY_SCOPE.items():
         rate = trials[2000].copy(near[scope][0], within)
-        scopes.append([name, *trials[2000].score(asked)[0], f"{accuracy:.2f}", rate, published_rate, near[scope][1], hours])
+        scopes.append(
+            [name, *trials[2000].score(asked)[0], f"{accuracy:.2f}", rate, published_rate, near[scope][1], hours]
+        )
     parts = [
-        table(["`MAX_PER_CLUSTER`", *OURS, "ms a search", "published", "Redundancy", "published", "Clustering, s"], sizes),
+        table(
+            ["`MAX_PER_CLUSTER`", *OURS, "ms a search", "published", "Redundancy", "published", "Clustering, s"], sizes
+        ),
         table(["Leaves read, at 1200", *OURS, "ms a search"], leaves),
         table(["Scope R, at 2000", *OURS, "Redundancy", "published", "Finding neighbours, s", "published"], scopes),
         f"T is {within:,.0f}. {machine()}.",

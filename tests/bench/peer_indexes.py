@@ -177,7 +177,9 @@ class FastScan(Peer):
             return None
         path = self.ground.data.folder / f"{kind}.transform"
         if not path.exists():
-            faiss.write_VectorTransform(trained_transform(kind, dim, self.ground.vectors[self.ground.sample]), str(path))
+            faiss.write_VectorTransform(
+                trained_transform(kind, dim, self.ground.vectors[self.ground.sample]), str(path)
+            )
         return faiss.read_VectorTransform(str(path))
 
     def empty_codes(self, transform, vectors):

@@ -1,6 +1,6 @@
 """A worker on a large gallery: start-up, memory, latency, and latency during a rebuild.
 
-    python -m tests.bench.serving [--workload NAME] [--faces N] [--write]
+python -m tests.bench.serving [--workload NAME] [--faces N] [--write]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Memory of Redis, a worker and the builder under a memory budget, as a gallery of 512-d faces grows.
 
-    python -m tests.bench.sizing [FACES ...] [--budget 1GiB] [--write]
+python -m tests.bench.sizing [FACES ...] [--budget 1GiB] [--write]
 """
 
 import argparse

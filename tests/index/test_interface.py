@@ -20,7 +20,9 @@ def index():
 @pytest.mark.parametrize("metric", ["cosine", "l2", "l1"])
 @pytest.mark.parametrize(("count", "dim"), [(0, 8), (3, 8), (700, 1), (5000, 3), (700, 700)])
 def test_any_size_and_dimension(metric, count, dim):
-    vectors, queries = (np.random.default_rng(seed).standard_normal((size, dim)) for seed, size in enumerate([count, 30]))
+    vectors, queries = (
+        np.random.default_rng(seed).standard_normal((size, dim)) for seed, size in enumerate([count, 30])
+    )
     rows, found = Index.build(vectors, metric).search(queries, k=5)
     assert rows.shape == found.shape == (30, 5)
     assert (rows[:, count:] == -1).all()
@@ -50,7 +52,7 @@ def test_any_array_of_numbers_will_do(index):
         ({"queries": np.ones(41)}, "40 numbers"),
         ({"queries": np.zeros(40)}, "zeros"),
         ({"queries": [FACES[0], FACES[1] * np.nan]}, "vector 1 holds NaN"),
-        ({"queries": np.full(40, 1e300)}, "longer than"),
+        ({"queries": np.full(40, 1e30)}, "longer than"),
         ({"queries": [[1], [1, 2]]}, "differ in length"),
         ({"queries": ["1"] * 40}, "numbers"),
         ({"k": 0}, "k must"),

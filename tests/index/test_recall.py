@@ -174,10 +174,10 @@ def test_codes_alone_keep_the_recall_and_fetch_few_vectors(one_photo_each):
         fetched.append(len(rows))
         return vectors[rows]
 
-    layout = fit_layout(vectors[:5000], "cosine", faces=PEOPLE, max_bytes_per_face=135).layout
+    layout = fit_layout(vectors[:5000], "cosine", faces=PEOPLE, max_bytes_per_face=150).layout
     index = Index(layout, fetch=fetch)
     index.put(np.arange(PEOPLE), vectors)
-    assert index.nbytes / PEOPLE < 135
+    assert index.nbytes / PEOPLE < 150
     for max_distance in (0.5, None):
         assert measured(index, queries[:500], vectors, 10, max_distance) >= 0.99
     assert sum(fetched) / 1000 < 100

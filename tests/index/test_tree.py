@@ -59,5 +59,7 @@ def test_redundancy_raises_the_accuracy_of_one_leaf():
         Index.build(FACES, "l1", tree=TreeLimits(200, 40), redundancy=Redundancy(count)) for count in (0, 6)
     )
     assert bare.leaf_sizes().sum() == len(FACES)
-    assert recall(redundant.search(QUERIES, leaves=1)[0], truth) > recall(bare.search(QUERIES, leaves=1)[0], truth) + 0.2
+    assert (
+        recall(redundant.search(QUERIES, leaves=1)[0], truth) > recall(bare.search(QUERIES, leaves=1)[0], truth) + 0.2
+    )
     assert recall(redundant.search(QUERIES)[0], truth) >= 0.99

@@ -73,5 +73,7 @@ class Writes(RuleBasedStateMachine):
             assert index.search(vector, k=1, leaves=1)[1][0, 0] < 1e-5, f"row {row} lost its code"
 
 
-Writes.TestCase.settings = settings(max_examples=30, stateful_step_count=20, deadline=None, derandomize=True, database=None)
+Writes.TestCase.settings = settings(
+    max_examples=30, stateful_step_count=20, deadline=None, derandomize=True, database=None
+)
 TestWrites = Writes.TestCase

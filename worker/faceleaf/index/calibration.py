@@ -19,7 +19,7 @@ from faceleaf.index.router import ANY_SCORE, Router, score_all
 from faceleaf.index.simd import BLOCK, GROUP_BYTES
 from faceleaf.index.space import Space
 
-_RANK_QUERIES = 400
+RANK_QUERIES = 400
 _LEVEL_STEP = 4  # from one gallery size to the next
 _SMALLEST_GALLERY = 40
 _PAIRS = (1500, 8000)  # the fewest and the most planted pairs at each distance
@@ -43,15 +43,14 @@ class Calibration:
     typical: Rows
     rng: np.random.Generator
 
-    def planner(self) -> Planner:
+    def planner(self, held_out: Rows) -> Planner:
         codes = np.concatenate([self._codes(self.faces[span]) for span in spans(len(self.faces), 8192)])
-        return Planner(self._by_rank(codes), self._by_distance(codes))
+        return Planner(self._by_rank(codes, held_out), self._by_distance(codes))
 
-    def _by_rank(self, codes: Bytes) -> Needs:
+    def _by_rank(self, codes: Bytes, own: Rows) -> Needs:
         """The true top ten in ever smaller galleries, which stand for a larger `k` or a narrower filter."""
-        own = self.typical[-min(_RANK_QUERIES, len(self.faces) // 4) :]
         others = np.delete(np.arange(len(self.faces)), own)
-        groups = self.faces[own], self._strangers(_RANK_QUERIES)
+        groups = self.faces[own], self._strangers(RANK_QUERIES)
         sizes = [len(others)]
         while sizes[-1] // _LEVEL_STEP >= _SMALLEST_GALLERY:
             sizes.append(sizes[-1] // _LEVEL_STEP)
@@ -126,16 +125,16 @@ def _scaled(vectors: Floats, length: Floats | float, order: int = 2) -> Floats:
 
 
 def _tabulate(levels: Floats, needs: list[list[Need]]) -> Needs:
-    probes = np.array([np.max([_quantiles(np.log(probes)) for probes, _ in groups], axis=0) for groups in needs])
-    scores = np.array([np.max([_quantiles(scores) for _, scores in groups], axis=0) for groups in needs])
+    probes = np.array([np.max([_quantiles(np.log(probes), 1) for probes, _ in groups], axis=0) for groups in needs])
+    scores = np.array([np.max([_quantiles(scores, 2) for _, scores in groups], axis=0) for groups in needs])
     return Needs(*(table.astype(np.float32) for table in (levels, np.maximum.accumulate(probes), scores)))
 
 
-def _quantiles(needs: Floats) -> Floats:
-    """The need that covers each share of faces, one standard error to the safe side."""
+def _quantiles(needs: Floats, errors: int) -> Floats:
+    """The need that covers each share of faces, so many standard errors to the safe side."""
     misses = np.array([NormalDist().cdf(-sigma) for sigma in SIGMAS]) * needs.size
     counted = misses[misses >= _FEWEST_MISSES]
-    known = np.quantile(needs, 1 - (counted - np.sqrt(counted)) / needs.size)
+    known = np.quantile(needs, 1 - (counted - errors * np.sqrt(counted)) / needs.size)
     slope = (known[-1] - known[-5]) / 4
     table: Floats = np.r_[known, known[-1] + slope * np.arange(1, len(SIGMAS) - len(known) + 1)]
     return table

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from faceleaf.errors import BadField
 from faceleaf.index.arrays import Floats, Ints, spans
-from faceleaf.index.calibration import Calibration
+from faceleaf.index.calibration import RANK_QUERIES, Calibration
 from faceleaf.index.codec import Codec, fit_codec
 from faceleaf.index.layout import CHUNK, Layout, Learnt
 from faceleaf.index.metric import Metric, as_matrix, metric_named, padded
@@ -59,8 +59,10 @@ def fit_layout(
         sample[span] = rule.prepare(given[sampled[span]], dim)
 
     typical = typical_rows(sample[:_SPACE_SAMPLE], rng)
-    space = fit_space(sample[typical], rule, shape.axes)
-    codec = _codec(sample[typical[:_CODEC_SAMPLE]], space, shape, rule, rng)
+    # The axes and words fit their own training faces too well to be measured with them.
+    held_out, training = np.split(typical, [min(RANK_QUERIES, len(typical) // 4)])
+    space = fit_space(sample[training], rule, shape.axes)
+    codec = _codec(sample[training[:_CODEC_SAMPLE]], space, shape, rule, rng)
     points = np.empty((len(sample), space.axes.shape[1]), np.float32)
     for span in spans(len(sample), CHUNK):
         points[span] = space.tamed(sample[span])
@@ -79,7 +81,7 @@ def fit_layout(
             projected = space.project(rule.prepare(given[span], dim))
             leaves[span] = router.assign(projected, leaves.shape[1], rule.l1, span.start)
     sizes = (np.bincount(leaves[leaves >= 0], minlength=router.leaf_count) * (faces / count)).astype(np.int32)
-    planner = Calibration(rule, space, codec, router, sample, leaves[sampled], typical, rng).planner()
+    planner = Calibration(rule, space, codec, router, sample, leaves[sampled], typical, rng).planner(held_out)
     learnt = Learnt(space, codec, router, planner, sizes)
     return Build(Layout(dim, rule.name, faces, leaves.shape[1], learnt), leaves)
 

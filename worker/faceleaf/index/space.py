@@ -10,6 +10,7 @@ from faceleaf.index.metric import Metric, padded
 from faceleaf.index.simd import LANES, load, splat, store
 
 _OUTLIER = 8  # times the distance from the middle that 95% of faces stay within
+_FEWEST_TYPICAL = 256
 _GRID_AXES, _GRID_CELLS, _MOST_IN_CELL = 16, 4, 8
 
 
@@ -47,7 +48,7 @@ def typical_rows(prepared: Floats, rng: np.random.Generator) -> Rows:
     keys = cells @ rng.random(_GRID_AXES)
     order = np.argsort(keys, kind="stable")
     rows = np.sort(order[np.arange(len(keys)) - np.searchsorted(keys[order], keys[order]) < _MOST_IN_CELL])
-    if len(rows) < len(prepared) // 100:  # the grid is too coarse for these data
+    if len(rows) < max(_FEWEST_TYPICAL, len(prepared) // 100):  # the grid is too coarse for these data
         rows = np.arange(len(prepared))
     distances = np.linalg.norm(shadows[rows] - np.median(shadows[rows], axis=0), axis=1)
     typical: Rows = rows[distances <= _OUTLIER * np.quantile(distances, 0.95)]

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from faceleaf.errors import Unavailable
 from faceleaf.gallery import GallerySettings
-from faceleaf.index import Layout, fit_layout
+from faceleaf.index import Build, Layout, fit_layout
 from faceleaf.store import Store
 from faceleaf.store.generations import Built, Generations, LeaseLost, Placement
 from faceleaf.store.reader import BLOCK_SLOTS, ShardReader
@@ -21,7 +21,7 @@ LEASE_SECONDS = 10.0
 # Of a memory budget: what the interpreter and libraries take, and the catalog's share of each face.
 _BASE_BYTES = 300 * 2**20
 _CATALOG_BYTES = 130
-_MOST_INDEX_BYTES = 270
+_MOST_INDEX_BYTES = 150
 _LEAST_INDEX_BYTES = 80
 _FIT_OVERHEAD = 3  # fitting needs about this many times its sample
 
@@ -91,7 +91,7 @@ def _fit_whole(readers: list[ShardReader], settings: GallerySettings, faces: int
             count += len(block)
     if not count:
         return Layout.flat(settings.dim, settings.metric), iter(())
-    fitted = fit_layout(vectors[:count], settings.metric, tree=settings.tree)
+    fitted = _fit(vectors[:count], settings)
     return fitted.layout, ((*part, fitted.leaves[span]) for *part, span in read)  # type: ignore[misc]
 
 
@@ -111,11 +111,14 @@ def _fit_within_budget(
         return Layout.flat(settings.dim, settings.metric), iter(())
     # Two generations' codes are in memory while a mirror moves from one to the next.
     allowed = np.clip((room // faces - _CATALOG_BYTES) // 2, _LEAST_INDEX_BYTES, _MOST_INDEX_BYTES)
-    layout = fit_layout(
-        sample[:count], settings.metric, tree=settings.tree, faces=faces, max_bytes_per_face=int(allowed)
-    ).layout
+    layout = _fit(sample[:count], settings, faces=faces, max_bytes_per_face=int(allowed)).layout
     return layout, (
         (reader, number, block.rows, block.versions, layout.assign(block.vectors))
         for reader in readers
         for number, block in enumerate(reader.blocks())
     )
+
+
+def _fit(vectors: NDArray[np.float32], settings: GallerySettings, **scale: int) -> Build:
+    threshold = np.inf if settings.max_distance is None else settings.max_distance
+    return fit_layout(vectors, settings.metric, tree=settings.tree, redundancy=None, max_distance=threshold, **scale)
