@@ -136,4 +136,5 @@ def growth(result):
 def sections(results):
     """The text for each marker of the page."""
     texts = {"speed": headline(results), "families": by_family(results), "lineup": lineup(results)}
-    return texts | {"growth": growth(result) for result in results if result["growth"]}
+    grown = next((result for result in results if result["growth"]), None)
+    return texts | ({"growth": growth(grown)} if grown else {})

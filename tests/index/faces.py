@@ -1,5 +1,7 @@
 """Generated faces, and exact answers from SciPy."""
 
+from unittest.mock import patch
+
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -55,16 +57,12 @@ def recall(rows, truth):
 
 def compared(index, queries, **options):
     """How many exact distances a search takes for each query: its work, counted rather than timed."""
-    counts, vectors = [], index._vectors
-    for name, per_query in (("compare_own", 1 / len(queries)), ("compare_all", None)):
-
-        def counting(its_queries, rows, *rest, real=getattr(vectors, name), per_query=per_query):
-            counts.append(len(rows) * (per_query or len(its_queries) / len(queries)))
-            return real(its_queries, rows, *rest)
-
-        setattr(vectors, name, counting)
-    try:
+    vectors = index._vectors
+    with (
+        patch.object(vectors, "compare_own", wraps=vectors.compare_own) as own,
+        patch.object(vectors, "compare_all", wraps=vectors.compare_all) as every,
+    ):
         index.search(queries, **options)
-    finally:
-        del vectors.compare_own, vectors.compare_all
-    return sum(counts)
+    pairs = [len(call.args[1]) for call in own.call_args_list]
+    pairs += [len(call.args[0]) * len(call.args[1]) for call in every.call_args_list]
+    return sum(pairs) / len(queries)

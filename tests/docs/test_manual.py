@@ -1,0 +1,66 @@
+"""The manual's Python examples run, its commands parse, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import click
+import pytest
+
+from faceleaf.cli.app import main
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def blocks(page, languages):
+    return re.findall(rf"^```(?:{languages})\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def gallery(new_module_gallery):
+    gallery = new_module_gallery().create(128, max_distance=0.5)
+    gallery.serve()
+    return gallery
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_python_examples_run(page, gallery, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name, value in gallery.env.items():
+        monkeypatch.setenv(name, value)
+    for code in blocks(page, "python"):
+        exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
+
+
+def test_commands_and_their_options_exist():
+    lines = [
+        line
+        for page in PAGES
+        for line in [
+            *re.findall(r"^(?:\$ )?faceleaf (.*)", "".join(blocks(page, "sh|console")).replace("\\\n", ""), re.M),
+            *re.findall(r"`faceleaf ([a-z][^`]*)`", text_of(page)),
+        ]
+    ]
+    assert len(lines) > 50
+    for line in lines:
+        command, words = main, shlex.split(line.partition(" | ")[0], comments=True)
+        while isinstance(command, click.Group) and words and not words[0].startswith("-"):
+            command = command.get_command(click.Context(command), words.pop(0))
+            assert command, f"no such command: faceleaf {line}"
+        known = {"--help", *(flag for option in command.params for flag in option.opts + option.secondary_opts)}
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= known, f"faceleaf {line}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
