@@ -2,7 +2,6 @@
 
 import secrets
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -96,7 +95,7 @@ class Generations:
             return bool(self.redis.exists(self._key("lease")))
 
     def publish(self, token: str, layout: bytes, built: Built) -> int:
-        fields = chain.from_iterable({"layout": layout, "built": msgspec.json.encode(built)}.items())
+        fields = "layout", layout, "built", msgspec.json.encode(built)
         number: int = _publish(self.redis, [self._key("gallery"), self._key("lease")], token, self.incarnation, *fields)
         if not number:
             raise LeaseLost

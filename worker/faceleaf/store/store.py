@@ -59,7 +59,7 @@ class Store:
 
     def publish(self, topic_id: str, replacing: str = "") -> bool:
         """False if the gallery's incarnation is not `replacing`, where '' stands for no gallery."""
-        fields = {
+        fields: dict[str, str | float] = {
             "format": FORMAT,
             "incarnation": self.incarnation,
             "topic_id": topic_id,
