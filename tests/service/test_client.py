@@ -68,7 +68,7 @@ def test_the_asyncio_client_writes_and_searches(gallery):
 @pytest.mark.parametrize(
     ("options", "error", "cause"),
     [
-        ({"vector": [1.0, 2.0]}, errors.BadVector, "16 float32 numbers"),
+        ({"vector": [1.0, 2.0]}, errors.BadVector, "dimension is 16"),
         ({"vector": np.zeros(16)}, errors.BadVector, "zeros"),
         ({"vector": FACES[:2]}, errors.BadVector, "one vector"),
         ({"id": "nobody"}, errors.NotFound, "nobody"),

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
 from threading import Event
 
 import numpy as np
@@ -13,6 +15,7 @@ from faceleaf.mirror.mirror import Generation, Mirror
 from faceleaf.service import metrics
 from faceleaf.service.freshness import Freshness
 from faceleaf.service.logs import log
+from faceleaf.service.overlap import one_ahead
 from faceleaf.service.watch import Current, GalleryWatch
 from faceleaf.store.generations import Placement
 from faceleaf.store.lua import BrokenLog
@@ -88,12 +91,15 @@ class _Copy:
     def load(self) -> Iterator[None]:
         self.mirror.catalog.reserve(max(reader.start.slots for reader in self._readers) * len(self._readers))
         for reader in self._readers:
-            for number, block in enumerate(reader.blocks()):
-                placement = self._placement(reader, number)
-                self.mirror.apply(block, placement and (reader.block_rows(number), placement))
-                while number % _FOLLOW_EVERY_BLOCKS == _FOLLOW_EVERY_BLOCKS - 1 and self.follow():
+            blocks = ((number, block, self._placement(reader, number)) for number, block in enumerate(reader.blocks()))
+            for _ in range(0, reader.block_count, _FOLLOW_EVERY_BLOCKS):
+                # No block is read ahead of following the log, or it could undo a later change.
+                with closing(one_ahead(islice(blocks, _FOLLOW_EVERY_BLOCKS))) as read:
+                    for number, block, placement in read:
+                        self.mirror.apply(block, placement and (reader.block_rows(number), placement))
+                        yield
+                while self.follow():
                     yield
-                yield
         while self.follow():
             yield
 

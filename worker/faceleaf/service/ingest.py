@@ -2,9 +2,11 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from itertools import accumulate
 from threading import Event
+from typing import NamedTuple
 
 from faceleaf.broker.cluster import Cluster
 from faceleaf.broker.group import GroupReader, Record, in_batches
@@ -13,12 +15,22 @@ from faceleaf.messages.events import Checked, Delete, Upsert, check_records
 from faceleaf.service import continuity, metrics
 from faceleaf.service.logs import log
 from faceleaf.service.outbox import Outbox
+from faceleaf.service.overlap import one_ahead
 from faceleaf.service.watch import GalleryWatch
 from faceleaf.store import Store, writes
 from faceleaf.store.records import STAMP
 from faceleaf.store.shard import Position
 
 _BEAT_SECONDS = 1.0
+
+
+class _Batch(NamedTuple):
+    partition: int
+    start: int
+    end: Position
+    writes: list[list[bytes]]
+    checked: Checked
+    begun: float
 
 
 class Ingest:
@@ -51,8 +63,7 @@ class Ingest:
                 polled = reader.poll(self._stop)
                 # On a beat even an empty range is stored, so that a rollback is noticed on an idle topic.
                 beat = time.monotonic() >= next_beat
-                for partition in reader.partitions:
-                    self._advance(store, reader, outbox, partition, polled.get(partition, []), beat)
+                self._advance(store, reader, outbox, polled, beat)
                 if beat or self._stop.is_set():
                     reader.commit({partition: self._positions[partition].offset for partition in reader.partitions})
                     next_beat = time.monotonic() + _BEAT_SECONDS
@@ -68,44 +79,60 @@ class Ingest:
         return offsets
 
     def _advance(
-        self, store: Store, reader: GroupReader, outbox: Outbox, partition: int, records: list[Record], beat: bool
+        self, store: Store, reader: GroupReader, outbox: Outbox, polled: dict[int, list[Record]], beat: bool
     ) -> None:
-        end = reader.position(partition)
-        if end is None or not (records or beat or end != self._positions[partition].offset):
-            return
-        batches = list(in_batches(records)) or [[]]
-        for batch in batches:
-            until = end if batch is batches[-1] else batch[-1].offset + 1
-            if not self._store_batch(store, outbox, partition, batch, until):
-                log.warning("Redis lost writes; reading them again from Kafka", partition=partition)
-                reader.seek(partition, self._resume(store, [partition])[partition])
-                return
+        """The commit order: check, have the rejections confirmed, then store faces and position in one step a shard.
 
-    def _store_batch(self, store: Store, outbox: Outbox, partition: int, records: list[Record], until: int) -> bool:
-        """The commit order. A crash at any step repeats the batch, and the last step is atomic for each shard."""
-        started, start = time.perf_counter(), self._positions[partition]
-        generation = self._watch.current().generation
-        checked = check_records((record.value for record in records), self._watch.settings)
-        outbox.reject(checked.refused, records)
-
-        times = list(accumulate((record.timestamp for record in records), max, initial=start.time))
-        stamped = (
-            (STAMP.pack(times[source + 1], partition, records[source].offset, place), event)
-            for source, place, event in checked.accepted
+        A crash at any point repeats the batch. The next batch is checked while Redis stores this one.
+        """
+        ends = {
+            partition: end
+            for partition in reader.partitions
+            if (end := reader.position(partition)) is not None
+            and (beat or partition in polled or end != self._positions[partition].offset)
+        }
+        batches = (
+            batch
+            for part, end in ends.items()
+            for batch in self._batches(store, outbox, part, polled.get(part, []), end)
         )
-        leaves = generation.layout.assign(checked.vectors)
-        by_shard = writes.by_shard(stamped, len(store.shards), generation.checksum, leaves)
+        lost: set[int] = set()
+        with closing(one_ahead(batches)) as checked:
+            for batch in checked:
+                if batch.partition not in lost and store.apply(batch.partition, batch.start, batch.end, batch.writes):
+                    self._positions[batch.partition] = batch.end
+                    self._account(batch.checked, time.perf_counter() - batch.begun)
+                else:
+                    lost.add(batch.partition)
+        for partition in lost:
+            log.warning("Redis lost writes; reading them again from Kafka", partition=partition)
+            reader.seek(partition, self._resume(store, [partition])[partition])
 
-        outbox.confirm()
-        if not store.apply(partition, start.offset, Position(until, times[-1]), by_shard):
-            return False
-        self._positions[partition] = Position(until, times[-1])
-        if records:
-            self._account(checked, time.perf_counter() - started)
-        return True
+    def _batches(
+        self, store: Store, outbox: Outbox, partition: int, polled: list[Record], end: int
+    ) -> Iterator[_Batch]:
+        start, runs = self._positions[partition], list(in_batches(polled)) or [[]]
+        for records in runs:
+            begun, generation = time.perf_counter(), self._watch.current().generation
+            checked = check_records((record.value for record in records), self._watch.settings)
+            outbox.reject(checked.refused, records)
+
+            times = list(accumulate((record.timestamp for record in records), max, initial=start.time))
+            stamped = (
+                (STAMP.pack(times[source + 1], partition, records[source].offset, place), event)
+                for source, place, event in checked.accepted
+            )
+            leaves = generation.layout.assign(checked.vectors)
+            by_shard = writes.by_shard(stamped, len(store.shards), generation.checksum, leaves)
+
+            outbox.confirm()
+            until = Position(end if records is runs[-1] else records[-1].offset + 1, times[-1])
+            yield _Batch(partition, start.offset, until, by_shard, checked, begun)
+            start = until
 
     def _account(self, checked: Checked, seconds: float) -> None:
-        metrics.ingest_seconds.observe(seconds)
+        if checked.accepted or checked.refused:
+            metrics.ingest_seconds.observe(seconds)
         counts = Counter(type(event) for _, _, event in checked.accepted)
         for kind, count in counts.items():
             metrics.events.labels(kind.__name__.lower()).inc(count)
