@@ -1,5 +1,8 @@
 """/metrics, /healthz and /readyz."""
 
+import errno
+import socket
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from threading import Thread
@@ -10,12 +13,24 @@ from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
 from faceleaf.errors import SetupError
+from faceleaf.service.logs import log
 from faceleaf.service.metrics import OfGallery
 
 
-class _Quiet(WSGIRequestHandler):
+class _Handler(WSGIRequestHandler):
+    timeout = 10  # so that a silent connection does not keep its thread
+
     def log_message(self, *_: object) -> None:
         pass
+
+
+class _Server(ThreadingWSGIServer):
+    def handle_error(self, *_: object) -> None:
+        log.debug("an HTTP request failed", cause=repr(sys.exception()))
+
+
+class _Server6(_Server):
+    address_family = socket.AF_INET6
 
 
 @contextmanager
@@ -40,9 +55,10 @@ def serving(host: str, port: int, gallery: str, why_not_ready: Callable[[], str 
         return [f"{text}\n".encode()]
 
     try:
-        server = make_server(host, port, app, ThreadingWSGIServer, _Quiet)
+        server = make_server(host, port, app, _Server6 if ":" in host else _Server, _Handler)
     except OSError as error:
-        raise SetupError(f"cannot listen on {host}:{port} ({error.strerror}); choose another --metrics-port") from None
+        flag = "--metrics-port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--metrics-host"
+        raise SetupError(f"cannot listen on port {port} of {host} ({error.strerror}); choose another {flag}") from None
     with server:
         Thread(target=server.serve_forever, name="http", daemon=True).start()
         try:

@@ -28,6 +28,7 @@ def configure(as_json: bool = False, level: str = "info") -> None:
         )
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
     logging.getLogger("faceleaf").setLevel(level.upper())
     # kafka-python logs record values and passwords at DEBUG, and every reconnection attempt as an error.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)

@@ -1,6 +1,8 @@
 """Every metric, declared once. No label takes a value from a message."""
 
+import time
 from collections.abc import Iterator
+from math import nan
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.metrics_core import Metric
@@ -12,6 +14,15 @@ REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
 
 _LATENCY = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+READING_SECONDS = 30
+
+
+class Reading(Gauge):
+    """What Redis or Kafka last said. It lapses to NaN, which `max` passes over, so a cut-off worker misleads nobody."""
+
+    def set(self, value: float) -> None:
+        lapses_at = time.monotonic() + READING_SECONDS
+        self.set_function(lambda: value if time.monotonic() < lapses_at else nan)
 
 
 def _counter(name: str, meaning: str, **labels: tuple[str, ...]) -> Counter:
@@ -25,6 +36,17 @@ def _counter(name: str, meaning: str, **labels: tuple[str, ...]) -> Counter:
 
 def _gauge(name: str, meaning: str, *labels: str) -> Gauge:
     return Gauge(f"faceleaf_{name}", meaning, labels, registry=REGISTRY)
+
+
+def _unknown(name: str, meaning: str, kind: type[Gauge] = Gauge) -> Gauge:
+    """A gauge that is NaN until it is first set, since 0 would be a claim."""
+    gauge = kind(f"faceleaf_{name}", meaning, registry=REGISTRY)
+    gauge.set(nan)
+    return gauge
+
+
+def _reading(name: str, meaning: str) -> Gauge:
+    return _unknown(name, meaning, Reading)
 
 
 def _histogram(name: str, meaning: str, *labels: str) -> Histogram:
@@ -43,7 +65,7 @@ errors = _counter(
 events = _counter("events", "Events stored", op=("upsert", "delete", "label", "erase"))
 rejections = _counter("rejections", "Events and sightings refused", code=_REFUSALS)
 ingest_seconds = _histogram("ingest_seconds", "Time to check, assign and store one batch of events")
-ingest_lag = _gauge("ingest_lag_records", "Records in the events topic that have not taken effect in Redis")
+ingest_lag = _reading("ingest_lag_records", "Records in the events topic that have not taken effect in Redis")
 
 requests = _counter("requests", "Requests by outcome: ok, an error code, or shed", outcome=("ok", "shed", *BY_CODE))
 search_seconds = _histogram("search_seconds", "Time from reading a request to handing its reply to Kafka")
@@ -52,36 +74,34 @@ search_stage_seconds = _histogram(
 )
 replies_dropped = _counter("replies_dropped", "Replies that could not be sent", cause=("address", "kafka"))
 
-recall = _gauge("search_recall", "Share of the exact answer returned, over recently re-checked searches")
-recall_target = _gauge("recall_target", "The gallery's recall target")
+recall = _unknown("search_recall", "Share of the exact answer returned, over recently re-checked searches")
+recall_target = _unknown("recall_target", "The gallery's recall target")
 recall_checks = _counter("recall_checks", "Searches re-checked by an exact scan")
 recall_expected = _counter("recall_expected", "Matches in the exact answers of re-checked searches")
-recall_found = _counter("recall_found", "Those of them that the index returned")
+recall_found = _counter("recall_found", "Expected matches that the index returned")
 
-faces = _gauge("faces", "Faces in the gallery")
-calibrated_faces = _gauge("calibrated_faces", "Faces in the gallery when its threshold was calibrated; 0 if never")
+faces = _reading("faces", "Faces in the gallery")
+calibrated_faces = _reading("calibrated_faces", "Faces in the gallery when its threshold was calibrated; 0 if never")
 staleness = _gauge("mirror_staleness_seconds", "Time since the mirror last held every acknowledged event")
-max_staleness = _gauge("max_staleness_seconds", "Staleness past which requests get the error `stale`")
+max_staleness = _unknown("max_staleness_seconds", "Staleness past which requests get the error `stale`")
 mirror_loads = _counter("mirror_loads", "Times that the whole gallery was read from Redis")
 generation = _gauge("index_generation", "Generation of the index in use")
 leaves = _gauge("index_leaves", "Leaves in the index")
 leaf_size = _gauge("index_leaf_entries", "Entries in a leaf, at a quantile of the leaves", "quantile")
 index_bytes = _gauge("index_bytes", "Memory that the index holds")
 
-rebuild_progress = _gauge("rebuild_progress", "Changes since the last build, as a share of those that start the next")
-rebuilding = _gauge("rebuilding", "1 while any builder holds the lease")
+rebuild_progress = _reading("rebuild_progress", "Changes since the last build, as a share of those that start the next")
+rebuilding = _reading("rebuilding", "1 while any builder holds the lease")
 rebuilds = _counter("rebuilds", "Rebuilds that this worker ran", outcome=("ok", "failed"))
-rebuild_seconds = _gauge("last_rebuild_seconds", "How long the latest generation took to build")
+rebuild_seconds = _reading("last_rebuild_seconds", "How long the latest generation took to build")
 
 sightings = _counter("sightings", "Sightings checked against the watchlists")
 alerts = _counter("alerts", "Watchlist matches", outcome=("sent", "cooling_down"))
 
-last_export = _gauge("last_export_timestamp_seconds", "When the latest export was taken; 0 if never")
-retention = _gauge("events_retention_seconds", "How long Kafka keeps events")
-redis_used = _gauge("redis_used_bytes", "Memory used on the Redis node that is nearest its limit")
-redis_limit = _gauge("redis_limit_bytes", "That node's maxmemory; 0 if it has none")
-
-recall.set(float("nan"))
+last_export = _reading("last_export_timestamp_seconds", "When the latest export was taken; 0 if never")
+retention = _unknown("events_retention_seconds", "How long Kafka keeps events")
+redis_used = _reading("redis_used_bytes", "Memory used on the Redis node that is nearest its limit")
+redis_limit = _reading("redis_limit_bytes", "The `maxmemory` of the Redis node that is nearest it; 0 if it has none")
 
 
 class OfGallery:

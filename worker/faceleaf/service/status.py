@@ -14,6 +14,7 @@ from faceleaf.store.store import lowest
 class Status:
     gallery: str
     faces: int
+    changes: int  # faces ever added, replaced or removed
     generation: int
     leaves: int
     lag: int  # records in the events topic that have not taken effect
@@ -32,13 +33,15 @@ def read_status(cluster: Cluster, store: Store) -> Status:
     head, states = store.head(), store.states()
     visible = lowest([state.visible for state in states], 0)
     faces, calibrated = sum(state.faces for state in states), head.settings.calibrated_faces
+    changes = sum(state.changes for state in states)
     return Status(
         gallery=store.gallery,
         faces=faces,
+        changes=changes,
         generation=head.generation,
         leaves=head.built.leaves,
         lag=sum(max(0, end - visible.get(partition, 0)) for partition, end in ends.items()),
-        rebuild_progress=rebuilds.progress(head, sum(state.changes for state in states)),
+        rebuild_progress=rebuilds.progress(head, changes),
         rebuilding=store.generations.is_leased(),
         last_rebuild_at=head.built.at or None,
         last_rebuild_seconds=head.built.seconds or None,

@@ -4,11 +4,14 @@ from typing import Literal
 import click
 
 from faceleaf.cli.options import with_settings
+from faceleaf.errors import FaceleafError
 from faceleaf.settings import Settings
 
 
 @click.command(context_settings={"auto_envvar_prefix": "FACELEAF", "show_default": True})
-@click.option("--role", type=click.Choice(["all", "ingest", "search"]), default="all")
+@click.option(
+    "--role", type=click.Choice(["all", "ingest", "search"]), default="all", help="Store faces, answer, or both."
+)
 @click.option("--metrics-port", type=click.IntRange(0, 65535), default=9464, help="0 picks a free one.")
 @click.option("--metrics-host", default="127.0.0.1", help="Address for /metrics, /healthz and /readyz.")
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
@@ -23,13 +26,26 @@ def command(
     log_level: str,
 ) -> None:
     """Run a worker until SIGINT or SIGTERM."""
+    from faceleaf.service import logs
+
+    logs.configure(log_format == "json", log_level)
+    try:
+        _serve(settings, role, metrics_host, metrics_port)
+    except FaceleafError as error:
+        if log_format == "text":
+            raise
+        # A log collector must be able to parse the last line too.
+        logs.log.error("exiting", cause=str(error), code=error.code)
+        raise SystemExit(1) from None
+
+
+def _serve(settings: Settings, role: Literal["all", "ingest", "search"], host: str, port: int) -> None:
     from faceleaf.service import http, logs
     from faceleaf.service.worker import Worker
 
-    logs.configure(log_format == "json", log_level)
     worker = Worker(settings, role)
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, lambda *_: worker.stop.set())
-    with http.serving(metrics_host, metrics_port, settings.gallery, worker.why_not_ready) as port:
-        logs.log.info("listening", url=f"http://{metrics_host}:{port}/metrics")
+    with http.serving(host, port, settings.gallery, worker.why_not_ready) as bound:
+        logs.log.info("listening", url=f"http://{f'[{host}]' if ':' in host else host}:{bound}/metrics")
         worker.run()

@@ -1,0 +1,67 @@
+"""A gallery's status in words."""
+
+from collections.abc import Iterator
+
+from faceleaf.cli.output import printable
+from faceleaf.service.status import Status
+from faceleaf.store.roster import WorkerReport
+
+_UNITS = (("days", 86_400), ("h", 3600), ("min", 60))
+
+
+def lines(status: Status, now: float, changes_a_second: float | None = None) -> list[str]:
+    settings = status.settings
+    model = f", model {settings.model}" if settings.model else ""
+    threshold = "no threshold" if settings.max_distance is None else f"threshold {settings.max_distance:g}"
+    pace = "" if changes_a_second is None else f", {changes_a_second:,.0f} changes a second"
+    rows = [
+        ("Gallery", f"{status.gallery}: {settings.dim} numbers, {settings.metric}{model}, {threshold}"),
+        ("Faces", f"{status.faces:,}{pace}"),
+        ("Lag", f"{status.lag:,} {'record' if status.lag == 1 else 'records'}"),
+        ("Index", _index(status, now)),
+        ("Rebuild", _rebuild(status)),
+        ("Export", _ago(status.last_export_at, now) if status.last_export_at else "never"),
+        *(("" if place else "Workers", line) for place, line in enumerate(_workers(status))),
+    ]
+    found = [printable(f"{name:<9}{text}") for name, text in rows]
+    if status.threshold_outgrown:
+        found.append(
+            f"The gallery has doubled since its threshold was calibrated on {settings.calibrated_faces:,} faces, "
+            "so more strangers match. Run `faceleaf calibrate`."
+        )
+    return found
+
+
+def _index(status: Status, now: float) -> str:
+    if not status.last_rebuild_at:
+        return "none yet; searches are exact"
+    built = f"built {_ago(status.last_rebuild_at, now)} in {status.last_rebuild_seconds or 0:.1f} s"
+    return f"generation {status.generation}, {status.leaves:,} {'leaf' if status.leaves == 1 else 'leaves'}, {built}"
+
+
+def _rebuild(status: Status) -> str:
+    if status.rebuilding:
+        return "under way"
+    return "due" if status.rebuild_progress >= 1 else f"{int(100 * status.rebuild_progress)}% of the way to the next"
+
+
+def _workers(status: Status) -> Iterator[str]:
+    if not status.workers:
+        yield "none; start one with `faceleaf serve`"
+    width = max((len(worker.name) for worker in status.workers), default=0)
+    for worker in status.workers:
+        state = "ready" if worker.ready else "not ready"
+        line = f"{worker.name:<{width}}  {worker.role:<6}  {state:<9}  {worker.version}  generation {worker.generation}"
+        yield line + _recall(worker, status.settings.recall)
+
+
+def _recall(worker: WorkerReport, target: float) -> str:
+    if worker.recall is None:
+        return ""
+    return f"  recall {worker.recall:.4f} in {worker.recall_samples:,} checks (target {target:g})"
+
+
+def _ago(moment: float, now: float) -> str:
+    seconds = max(0, now - moment)
+    unit, size = next(((unit, size) for unit, size in _UNITS if seconds >= 2 * size), ("s", 1))
+    return f"{seconds // size:.0f} {unit} ago"
