@@ -1,0 +1,17 @@
+# Workers only: Kafka and Redis are yours. docs/containers.md has the steps.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [ingest.yaml, search.yaml]
+patches:
+  - path: worker.yaml
+    target: {kind: Deployment}
+labels:
+  - pairs: {app.kubernetes.io/name: faceleaf}
+    includeSelectors: true
+images:
+  - {name: faceleaf, newName: registry.example/faceleaf, newTag: 0.1.0}
+configMapGenerator:
+  - name: faceleaf
+    literals:
+      - FACELEAF_KAFKA=kafka:9092
+      - FACELEAF_GALLERY=faces

@@ -1,0 +1,155 @@
+# Every alert has a case in alerts_test.yml and an entry in docs/runbooks.md.
+groups:
+  - name: faceleaf
+    rules:
+      - alert: FaceleafNoWorkers
+        expr: absent(faceleaf_ready)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus reaches no Faceleaf worker.
+          runbook_url: docs/runbooks.md#no-workers
+
+      # A gallery is known only by its workers' metrics, so these two remember it for a day.
+      - alert: FaceleafNoSearchWorker
+        expr: |
+          max by (gallery) (max_over_time(faceleaf_ready[1d]))
+          unless max by (gallery) (faceleaf_ready{role=~"all|search"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker of {{ $labels.gallery }} is ready to answer.
+          runbook_url: docs/runbooks.md#no-workers
+
+      # A worker of both roles that is only stale still stores events, but is not ready.
+      - alert: FaceleafNoIngestWorker
+        expr: |
+          max by (gallery) (max_over_time(faceleaf_ready[1d]))
+          unless max by (gallery) (faceleaf_ready{role=~"all|ingest"}) == 1
+          unless sum by (gallery) (increase(faceleaf_events_total[2m])) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker of {{ $labels.gallery }} is ready to store events.
+          runbook_url: docs/runbooks.md#no-workers
+
+      - alert: FaceleafStaleMirror
+        expr: faceleaf_mirror_staleness_seconds > faceleaf_max_staleness_seconds
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is {{ $value | humanizeDuration }} behind {{ $labels.gallery }}, and refuses requests."
+          runbook_url: docs/runbooks.md#stale-mirror
+
+      - alert: FaceleafIngestLag
+        expr: max by (gallery) (faceleaf_ingest_lag_records) > 10000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} records of {{ $labels.gallery }} wait in Kafka."
+          runbook_url: docs/runbooks.md#lag
+
+      - record: gallery:faceleaf_recall_expected:increase30m
+        expr: sum by (gallery) (increase(faceleaf_recall_expected_total[30m]))
+
+      - record: gallery:faceleaf_recall_missed:increase30m
+        expr: |
+          gallery:faceleaf_recall_expected:increase30m - sum by (gallery) (increase(faceleaf_recall_found_total[30m]))
+
+      # Half as many misses again as the target allows, and too many to be chance.
+      - alert: FaceleafLowRecall
+        expr: |
+          (gallery:faceleaf_recall_missed:increase30m >= 30) / gallery:faceleaf_recall_expected:increase30m
+          > 1.5 * (1 - max by (gallery) (faceleaf_recall_target))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Searches of {{ $labels.gallery }} miss {{ $value | humanizePercentage }} of their matches.
+          runbook_url: docs/runbooks.md#low-recall
+
+      # An overloaded worker still answers each request quickly; the delay then shows in the queue.
+      - alert: FaceleafSlowSearch
+        expr: |
+          histogram_quantile(0.99, sum by (gallery, le) (rate(faceleaf_search_seconds_bucket[5m]))) > 0.25
+          or
+          histogram_quantile(0.99, sum by (gallery, le) (rate(faceleaf_search_stage_seconds_bucket{stage="queue"}[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 1% of the searches of {{ $labels.gallery }} take over {{ $value | humanizeDuration }}.
+          runbook_url: docs/runbooks.md#slow-search
+
+      - alert: FaceleafUnansweredRequests
+        expr: |
+          sum by (gallery) (rate(faceleaf_requests_total{outcome=~"shed|stale|overloaded|unavailable|internal"}[5m]))
+          / sum by (gallery) (rate(faceleaf_requests_total[5m])) > 0.01
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.gallery }} get no answer or must be retried."
+          runbook_url: docs/runbooks.md#unanswered-requests
+
+      # Refusing poor faces is what a gallery's min_quality is for.
+      - record: gallery:faceleaf_rejections:rate10m
+        expr: sum by (gallery) (rate(faceleaf_rejections_total{code!="low_quality"}[10m]))
+
+      - alert: FaceleafRejections
+        expr: |
+          gallery:faceleaf_rejections:rate10m / (
+            gallery:faceleaf_rejections:rate10m
+            + sum by (gallery) (rate(faceleaf_events_total[10m]))
+            + sum by (gallery) (rate(faceleaf_sightings_total[10m]))
+          ) > 0.01
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the events and sightings of {{ $labels.gallery }} are refused."
+          runbook_url: docs/runbooks.md#rejections
+
+      - alert: FaceleafRebuildFailed
+        expr: |
+          sum by (gallery) (increase(faceleaf_rebuilds_total{outcome="failed"}[30m])) > 0
+          and max by (gallery) (faceleaf_rebuild_progress) >= 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A rebuild of {{ $labels.gallery }} failed, and is still due.
+          runbook_url: docs/runbooks.md#failed-or-overdue-rebuild
+
+      # During a long import one rebuild is due as soon as the last is done, which is no fault.
+      - alert: FaceleafRebuildOverdue
+        expr: |
+          max by (gallery) (faceleaf_rebuild_progress) >= 1
+          unless max by (gallery) (changes(faceleaf_index_generation[5m])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A rebuild of {{ $labels.gallery }} has been due for an hour.
+          runbook_url: docs/runbooks.md#failed-or-overdue-rebuild
+
+      - alert: FaceleafThresholdOutgrown
+        expr: max by (gallery) (faceleaf_faces) >= 2 * (max by (gallery) (faceleaf_calibrated_faces) > 0)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.gallery }} has doubled since its threshold was calibrated, so more strangers match."
+          runbook_url: docs/runbooks.md#outgrown-threshold
+
+      # A gallery with faces and no export at all counts too.
+      - alert: FaceleafExportTooOld
+        expr: |
+          time() - max by (gallery) (faceleaf_last_export_timestamp_seconds)
+          > min by (gallery) (faceleaf_events_retention_seconds)
+          and max by (gallery) (faceleaf_faces) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.gallery }} has no export within Kafka's retention."
+          runbook_url: docs/runbooks.md#old-export
+
+      - alert: FaceleafRedisNearlyFull
+        expr: max by (gallery) (faceleaf_redis_used_bytes / (faceleaf_redis_limit_bytes > 0)) > 0.85
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The Redis of {{ $labels.gallery }} has used {{ $value | humanizePercentage }} of its memory.
+          runbook_url: docs/runbooks.md#redis-nearly-full
