@@ -1,0 +1,124 @@
+"""The Dockerfile, the Compose file and the Kubernetes manifests, as far as they can be checked without an engine."""
+
+import json
+import os
+import re
+import subprocess
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from faceleaf.cli.commands import serve
+from faceleaf.errors import Unavailable
+from faceleaf.local import RedisServer, program
+from faceleaf.service import worker
+from faceleaf.settings import Settings
+from faceleaf.store import safety
+from faceleaf.store.connect import connect
+from tests.ops.programs import OPS, ROOT, run
+
+DOCKERFILE = (ROOT / "Dockerfile").read_text()
+IMAGE_ENV = dict(re.findall(r"(FACELEAF_\w+|NUMBA_CACHE_DIR)=(\S+)", DOCKERFILE))
+PASSWORDS = {"REDIS_PASSWORD": "for-redis", "GRAFANA_PASSWORD": "for-grafana"}
+OLDEST_KUBERNETES = "1.30"
+
+
+def compose_config(variables):
+    executable = program("docker-compose", "docker-compose>=2.30", at_least=(2, 30))
+    command = [executable, "--file", OPS / "compose.yaml", "--env-file", os.devnull, "config", "--format", "json"]
+    return subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+
+
+@pytest.fixture(scope="module")
+def compose():
+    done = compose_config(PASSWORDS)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def manifests():
+    return list(yaml.safe_load_all(run(program("kustomize", "kustomize>=5"), "build", OPS / "kubernetes")))
+
+
+def serve_options(monkeypatch, arguments, variables):
+    """What `faceleaf serve` makes of a container's arguments and variables. It starts nothing."""
+    for name, value in (IMAGE_ENV | variables).items():
+        monkeypatch.setenv(name, value)
+    assert arguments[0] == "serve"
+    options = serve.command.make_context("serve", arguments[1:]).params
+    known = {f"FACELEAF_{name.upper()}" for name in [*options, *Settings.model_fields]}
+    assert {name for name in IMAGE_ENV | variables if name.startswith("FACELEAF_")} <= known
+    return options
+
+
+def test_the_image_is_not_root_and_gets_only_the_package():
+    assert int(re.findall(r"^USER (.+)", DOCKERFILE, re.MULTILINE)[-1]) > 0
+    copied = {name for line in re.findall(r"^COPY (\w.*) \S+$", DOCKERFILE, re.MULTILINE) for name in line.split()}
+    patterns = (ROOT / ".dockerignore").read_text().splitlines()
+    assert "*" in patterns
+    assert copied == {pattern[1:] for pattern in patterns if pattern.startswith("!")}
+
+
+@pytest.mark.parametrize("missing", PASSWORDS)
+def test_compose_has_no_default_password(missing):
+    done = compose_config(PASSWORDS | {missing: ""})
+    assert done.returncode and missing in done.stderr
+
+
+def test_compose_publishes_on_loopback_and_mounts_files_that_exist(compose):
+    services = compose["services"].values()
+    assert [port["host_ip"] for service in services for port in service.get("ports", [])] == ["127.0.0.1"] * 4
+    sources = [mount["source"] for service in services for mount in service["volumes"] if mount["type"] == "bind"]
+    assert sources and all((OPS / source).exists() for source in sources)
+
+
+def test_compose_leads_workers_to_the_servers_and_prometheus_to_them(compose, monkeypatch):
+    services = compose["services"]
+    options = serve_options(monkeypatch, ["serve"], services["worker"]["environment"])
+    assert f"://{Settings().kafka}," in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
+    (job,) = yaml.safe_load((OPS / "prometheus/prometheus.yml").read_text())["scrape_configs"]
+    (lookup,) = job["dns_sd_configs"]
+    assert (lookup["names"], lookup["port"], "0.0.0.0") == (
+        ["worker"],
+        options["metrics_port"],
+        options["metrics_host"],
+    )
+    assert IMAGE_ENV["NUMBA_CACHE_DIR"] in [mount["target"] for mount in services["worker"]["volumes"]]
+
+
+def test_composes_redis_is_fit_and_needs_its_password(compose, tmp_path):
+    options = dict(line.split(" ", 1) for line in compose["configs"]["redis"]["content"].splitlines())
+    account = urlsplit(compose["services"]["worker"]["environment"]["FACELEAF_REDIS"]).netloc.partition("@")[0]
+    with RedisServer(tmp_path, options=options) as server:
+        with closing(connect(Settings(redis=server.url.replace("//", f"//{account}@")))) as redis:
+            assert safety.problems(redis) == []
+        with pytest.raises(Unavailable, match="Authentication required"):
+            connect(Settings(redis=server.url))
+
+
+def test_the_manifests_fit_the_schemas_of_kubernetes(manifests):
+    assert {manifest["kind"] for manifest in manifests} == {"ConfigMap", "Deployment", "PodDisruptionBudget"}
+    for manifest in manifests:
+        kubernetes_validate.validate(manifest, OLDEST_KUBERNETES, strict=True)
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(manifests[-1] | {"spec": {"misspelt": 1}}, OLDEST_KUBERNETES, strict=True)
+
+
+@pytest.mark.parametrize("role", ["ingest", "search"])
+def test_a_pod_is_probed_and_has_time_to_drain(manifests, monkeypatch, role):
+    by_name = {(manifest["kind"], manifest["metadata"]["name"]): manifest for manifest in manifests}
+    pod = by_name["Deployment", f"faceleaf-{role}"]["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    variables = by_name["ConfigMap", container["envFrom"][0]["configMapRef"]["name"]]["data"]
+    options = serve_options(monkeypatch, container["args"], variables)
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    probes = [container[f"{kind}Probe"]["httpGet"] for kind in ("startup", "liveness", "readiness")]
+    assert options["role"] == role
+    assert [probe["path"] for probe in probes] == ["/healthz", "/healthz", "/readyz"]
+    assert {ports[probe["port"]] for probe in probes} == {options["metrics_port"]}
+    assert pod["terminationGracePeriodSeconds"] >= 2 * worker._DRAIN_SECONDS
+    assert IMAGE_ENV["NUMBA_CACHE_DIR"] in [mount["mountPath"] for mount in container["volumeMounts"]]
