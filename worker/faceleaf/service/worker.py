@@ -83,6 +83,7 @@ class Worker:
             held.enter_context(self._cluster)
             back.start("gallery", self._watch.refresh, every=0.25)
             back.start("kafka", lambda: self._watch_kafka(back.stop))
+            back.start("report", self._report_retention, every=60)
             if self._role != "search":
                 self._start_ingest(front)
             if self._role != "ingest":
@@ -143,6 +144,8 @@ class Worker:
         metrics.generation.set_function(self._generation)
         if self._role != "ingest":
             metrics.staleness.set_function(lambda: time.monotonic() - max(self._freshness.whole_at, self._started))
+
+    def _report_retention(self) -> None:
         retention_ms = topics.configs(self._cluster, [self._events])[self._events]["retention.ms"]
         metrics.retention.set(int(retention_ms) / 1000)
 
