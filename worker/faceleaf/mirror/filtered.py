@@ -25,7 +25,8 @@ Ranked = tuple[list[int], list[float]]  # one query's rows and distances; -1 may
 
 _FEW_ROWS = 300  # comparing a query with so many costs less than a search
 _TESTS_A_COMPARISON = 8
-_MOST_EXTRA = 256  # neighbours worth fetching in order to filter them afterwards
+_LEAST_EXTRA, _MOST_EXTRA = 16, 256  # neighbours worth fetching in order to filter them afterwards
+_ROWS_AN_EXTRA = 4000  # masking so many costs about as much as fetching one
 _FACES_A_PERSON = 4  # a first guess
 
 
@@ -67,9 +68,10 @@ def _width(catalog: Catalog, group: _Group, plan: Plan) -> int | None:
         return None
     wanted = plan.k * (_FACES_A_PERSON if group.by_person else 1)
     needed = (wanted + 3 * (wanted * (1 - share)) ** 0.5) / share  # three standard deviations to spare
+    extra = min(max(catalog.size // _ROWS_AN_EXTRA, _LEAST_EXTRA), _MOST_EXTRA)
     if plan.max_distance is not None:
-        return wanted + _MOST_EXTRA // 4  # the same for any filter, so that all share one batch
-    return 8 * int(needed / 8 + 1) if needed <= wanted + _MOST_EXTRA else None
+        return wanted + max(extra // 4, _LEAST_EXTRA)  # the same for any filter, so that all share one batch
+    return 8 * int(needed / 8 + 1) if needed <= wanted + extra else None
 
 
 def _can_list(selection: Selection) -> bool:
