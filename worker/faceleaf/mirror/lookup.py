@@ -35,18 +35,15 @@ class Ranges(NamedTuple):
         return cls(np.array([first], np.float64), np.array([last], np.float64)) if first <= last else cls.of_keys([])
 
     def hold(self, values: Column) -> NDArray[np.bool_]:
-        inside: NDArray[np.bool_]
-        others: list[NDArray[np.bool_]]
         if not 0 < len(self.lows) <= _FEW_RANGES:
-            inside = self.lows.searchsorted(values, "right") > self.highs.searchsorted(values)
-            return inside
-        inside, *others = (
+            return np.asarray(self.lows.searchsorted(values, "right") > self.highs.searchsorted(values))
+        tests: list[NDArray[np.bool_]] = [
             values == low if low == high else (values >= low) & (values <= high)
             for low, high in zip(self.lows.tolist(), self.highs.tolist(), strict=True)
-        )
-        for other in others:
-            inside |= other
-        return inside
+        ]
+        for other in tests[1:]:
+            tests[0] |= other
+        return tests[0]
 
 
 class _Run(NamedTuple):
