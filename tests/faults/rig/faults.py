@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import ExitStack
 
 import psutil
@@ -31,6 +32,13 @@ def expect_log(fleet, event, cause=""):
 
 def await_group(fleet, size):
     fleet.eventually(lambda: fleet.members(fleet.gallery.topics.events) == size)
+
+
+def await_mirrors(fleet):
+    """Until every mirror holds all that is acknowledged now, however far it lags behind the traffic."""
+    now = time.monotonic()
+    for worker in fleet.workers:
+        fleet.eventually(lambda each=worker: time.monotonic() - now > each.metric("faceleaf_mirror_staleness_seconds"))
 
 
 # Workers
@@ -72,8 +80,7 @@ def roll_back(fleet, node=0, mark=None):
     primaries = fleet.redis.primaries
     lose = (mark or fleet.redis.mark)(primaries[node % len(primaries)])
     fleet.await_more("delete", 10)
-    fleet.await_ingest()
-    fleet.eventually(fleet.every_worker_answers)
+    await_mirrors(fleet)
     reloaded = expect_reload(fleet)  # a mirror reloads only if Redis has lost what it showed
     lose()
     reloaded()

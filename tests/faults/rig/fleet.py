@@ -154,7 +154,7 @@ class Fleet(ExitStack):
         assert {key: Version(face.ref, face.person) for key, (face, _) in stored.items()} == traffic.model.faces
         assert all(np.array_equal(vector, vector_of(face.ref)) for face, vector in stored.values())
 
-        self.eventually(self.every_worker_answers)
+        self.eventually(self._every_worker_answers)
         traffic.floor = traffic.model.steps
         traffic.check()
         if traffic.refused:
@@ -168,7 +168,7 @@ class Fleet(ExitStack):
         replies = self.traffic.client.search_many(faces.values(), k=1, after=self.traffic.after)
         assert [reply.matches[0].id for reply in replies] == list(faces)
 
-    def every_worker_answers(self):
+    def _every_worker_answers(self):
         """Requests take the search partitions in turn, so a round reaches every member of a stable group."""
         searchers = [worker for worker, role in zip(self.workers, self.roles, strict=True) if role != "ingest"]
         before = [worker.metric("faceleaf_requests_total", outcome="ok") for worker in searchers]
