@@ -9,7 +9,7 @@ import pytest
 
 from faceleaf.index.codec import in_blocks, make_tables
 from faceleaf.index.exact import nearest
-from faceleaf.index.router import rank_leaves
+from faceleaf.index.router import FULL, rank_leaves
 from faceleaf.index.scan import _scan
 from faceleaf.index.space import project_queries
 from tests.index.faces import distances
@@ -41,7 +41,7 @@ def test_the_scan_scores_every_code(code_bytes, queries):
 
 def test_leaves_are_ranked_by_score_with_their_ties():
     codes, tables = random_codes(500, 16, 4)
-    ranked, counts = rank_leaves(tables, in_blocks(codes), 500, 40)
+    ranked, counts = rank_leaves(tables, in_blocks(codes), np.full(500, FULL, np.int32), 40)
     for leaves, count, scores in zip(ranked, counts, plain_scores(tables, codes), strict=True):
         expected = np.argsort(scores, kind="stable")
         np.testing.assert_array_equal(leaves[:count], expected[scores[expected] <= np.sort(scores)[39]])

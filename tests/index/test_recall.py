@@ -70,6 +70,27 @@ def test_newcomers_are_found_before_any_rebuild(dim, max_distance):
     assert measured(index, crowd.photos(newcomers[:500]), vectors, 10, max_distance) >= 0.99
 
 
+@pytest.mark.parametrize("regulars", [20, 100])
+def test_a_gallery_of_a_few_peoples_many_frames_still_finds_everyone_else(regulars):
+    crowd = Crowd(128)
+    frames = np.repeat(crowd.people(regulars), 6000 // regulars, axis=0)
+    frames = (frames + 0.3 * crowd.scatter(len(frames))).astype(np.float32)
+    index, visitors = Index.build(frames), crowd.people(500)
+    assert measured(index, crowd.photos(visitors), frames, target=0.95) >= 0.95
+    vectors = np.concatenate([frames, crowd.photos(visitors)])
+    index.put(np.arange(len(frames), len(vectors)), vectors[len(frames) :])
+    assert measured(index, crowd.photos(visitors), vectors, 10, 0.5) >= 0.99
+
+
+def test_searches_read_on_past_a_region_that_was_deleted():
+    spread = np.arange(1, 65) ** -1.0
+    vectors, queries = (np.random.default_rng(n).standard_normal((n, 64)) * spread for n in (20_000, 2000))
+    index, kept = Index.build(vectors, "l2"), np.flatnonzero(vectors[:, 0] <= 1)
+    index.remove(np.flatnonzero(vectors[:, 0] > 1))
+    queries = queries[queries[:, 0] > 1]
+    assert recall(index.search(queries)[0], kept[true_rows(queries, vectors[kept], "l2")]) >= 0.99
+
+
 def test_the_live_figure_follows_the_true_one_through_growth_and_drift():
     crowd, auditor = Crowd(), Auditor(window=400)
     vectors = crowd.photos(crowd.people(2000), each=2)
@@ -181,6 +202,10 @@ def test_codes_alone_keep_the_recall_and_fetch_few_vectors(one_photo_each):
     for max_distance in (0.5, None):
         assert measured(index, queries[:500], vectors, 10, max_distance) >= 0.99
     assert sum(fetched) / 1000 < 100
+    fetched.clear()
+    index.caution = 1e6
+    Auditor().check(index, queries[:1], max_distance=0.5)
+    assert sum(fetched) < PEOPLE / 2
 
 
 @pytest.mark.parametrize(("name", "target"), [("real-128", 0.99), ("real-120", 0.95)])

@@ -7,7 +7,8 @@ from itertools import count
 
 from faceleaf.client import Client
 from faceleaf.demo.faces import Faces
-from faceleaf.demo.stage import Stage
+from faceleaf.demo.stage import LONGEST_WAIT_SECONDS, Stage
+from faceleaf.errors import Unavailable
 from faceleaf.messages.replies import Reply
 from faceleaf.service.status import Status
 
@@ -44,11 +45,14 @@ def run(stage: Stage, gallery: Faces, queries: Faces, say: Callable[[str], None]
         say(f"Streaming {total - first:,} more, and searching while the index rebuilds itself")
         seconds += _stream(client, gallery, range(first, total))
         searches: list[Search] = []
+        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
         for number in count():
             if number >= len(queries.people) and number % _LOOK_EVERY == 0:
                 status = stage.status()
                 if _is_built(status) and searches[-1].reply.generation == status.generation:
                     break
+                if time.monotonic() > deadline:
+                    raise Unavailable(f"gave up waiting for the rebuild after {LONGEST_WAIT_SECONDS} s")
             query, started = number % len(queries.people), time.perf_counter()
             reply = client.search(queries.vectors[query])
             searches.append(Search(query, time.perf_counter() - started, reply))

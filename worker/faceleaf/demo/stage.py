@@ -19,7 +19,7 @@ from faceleaf.settings import Settings
 from faceleaf.store import Store
 from faceleaf.store.connect import connect
 
-_LONGEST_WAIT_SECONDS = 900
+LONGEST_WAIT_SECONDS = 900
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,10 @@ class Stage:
     status: Callable[[], Status]  # raises if a server or the worker has ended
 
     def wait_until(self, reached: Callable[[Status], bool], what: str) -> Status:
-        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
         while not reached(status := self.status()):
             if time.monotonic() > deadline:
-                raise Unavailable(f"gave up waiting for {what} after {_LONGEST_WAIT_SECONDS} s")
+                raise Unavailable(f"gave up waiting for {what} after {LONGEST_WAIT_SECONDS} s")
             time.sleep(0.2)
         return status
 

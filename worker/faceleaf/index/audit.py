@@ -5,6 +5,7 @@ from collections import deque
 
 from numpy.typing import ArrayLike
 
+from faceleaf.index.arrays import Mask
 from faceleaf.index.core import Index
 
 _STEP = 4  # by which caution rises; it falls by half as much
@@ -19,12 +20,18 @@ class Auditor:
         self._missed = self._allowed = 0.0  # since the last correction
 
     def check(
-        self, index: Index, queries: ArrayLike, k: int = 10, max_distance: float | None = None, recall: float = 0.99
+        self,
+        index: Index,
+        queries: ArrayLike,
+        k: int = 10,
+        max_distance: float | None = None,
+        recall: float = 0.99,
+        mask: Mask | None = None,
     ) -> tuple[int, int]:
         """How many of the exact answers' faces the planned search found, and how many there were."""
-        found = index.search(queries, k, max_distance, recall)[1]
+        found = index.search(queries, k, max_distance, recall, mask=mask)[1]
         strict = 1 if index.keeps_vectors else 1 - (1 - recall) / _STRICTER
-        truth = index.search(queries, k, max_distance, strict)[1]
+        truth = index.search(queries, k, max_distance, strict, mask=mask)[1]
         # By distance, so that one of several identical faces is as good as another.
         wanted = truth < math.inf
         farthest = truth.max(axis=1, where=wanted, initial=-1, keepdims=True)

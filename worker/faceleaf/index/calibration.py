@@ -15,6 +15,7 @@ from faceleaf.index.compiling import kernel
 from faceleaf.index.exact import nearest, replace_largest
 from faceleaf.index.metric import Metric
 from faceleaf.index.planner import ANCHOR, SIGMAS, Needs, Planner
+from faceleaf.index.population import Population, scaled
 from faceleaf.index.router import ANY_SCORE, Router, score_all
 from faceleaf.index.simd import BLOCK, GROUP_BYTES
 from faceleaf.index.space import Space
@@ -26,7 +27,6 @@ _PAIRS = (1500, 8000)  # the fewest and the most planted pairs at each distance
 _RADII = np.array([0.1, 0.3, 0.45, 0.58, 0.68, 0.76, 0.82, 0.88, 0.94, 1.0])  # of the distance to a near stranger
 _OUTER_RIM = 0.9  # planted pairs lie between this share of the radius and the radius, as if every match were hard
 _STRANGERS_TO_CHOOSE_FROM = 64
-_BLENDED_FACES = 512
 _FEWEST_MISSES = 6  # a rarer miss is extrapolated rather than counted
 
 Need = tuple[Floats, Floats]  # leaves and scores, a pair each
@@ -40,7 +40,7 @@ class Calibration:
     router: Router
     faces: Floats  # prepared, in random order
     leaves: Ints
-    typical: Rows
+    population: Population
     rng: np.random.Generator
 
     def planner(self, held_out: Rows) -> Planner:
@@ -50,7 +50,9 @@ class Calibration:
     def _by_rank(self, codes: Bytes, own: Rows) -> Needs:
         """The true top ten in ever smaller galleries, which stand for a larger `k` or a narrower filter."""
         others = np.delete(np.arange(len(self.faces)), own)
-        groups = self.faces[own], self._strangers(RANK_QUERIES)
+        # Where a top ten is ten frames of one visit, they are found or lost together, so it takes more queries.
+        count = int(RANK_QUERIES * (1 + 6 * self.population.unknown))
+        groups = self.faces[own], self.population.strangers(count, self.rng)
         sizes = [len(others)]
         while sizes[-1] // _LEVEL_STEP >= _SMALLEST_GALLERY:
             sizes.append(sizes[-1] // _LEVEL_STEP)
@@ -67,10 +69,11 @@ class Calibration:
     def _by_distance(self, codes: Bytes) -> Needs:
         """Queries planted at each distance from a face, on the way to a stranger who looks a little like it."""
         count = int(np.clip(len(self.faces) // 8, *_PAIRS))
-        own, strangers = self.rng.choice(self.typical, count), self._strangers(count)
+        own, strangers = self.rng.choice(self.population.typical, count), self.population.strangers(count, self.rng)
         placed = self.router.assign(self.space.project(strangers), self.leaves.shape[1], self.metric.l1)
         groups = [(self.faces[own], codes[own], self.leaves[own]), (strangers, self._codes(strangers), placed)]
-        ways = [self._ways_out(faces) for faces, _, _ in groups]
+        others = self.population.training(self.population.typical[:2048], self.rng)
+        ways = [self._ways_out(faces, others) for faces, _, _ in groups]
         radii = _RADII * float(np.median(ways[0][1]))
         levels = [
             [
@@ -81,32 +84,23 @@ class Calibration:
         ]
         return _tabulate(radii**2 / 2 if self.metric.unit else radii, levels)
 
-    def _ways_out(self, faces: Floats) -> tuple[Floats, Floats]:
+    def _ways_out(self, faces: Floats, others: Floats) -> tuple[Floats, Floats]:
         """For each face, a step of length 1 towards a near stranger, and how far that one is."""
         targets, distances = np.empty_like(faces), np.empty(len(faces), np.float32)
         for span in spans(len(faces), 32):
-            choice = self.rng.choice(self.typical, _STRANGERS_TO_CHOOSE_FROM, replace=False)
-            rows, found = nearest(faces[span], self.faces, choice, 2, self.metric.l1)
-            targets[span], distances[span] = self.faces[rows[:, 1]], found[:, 1]  # the first may be the face itself
+            choice = self.rng.choice(len(others), _STRANGERS_TO_CHOOSE_FROM, replace=False)
+            rows, found = nearest(faces[span], others, choice, 2, self.metric.l1)
+            targets[span], distances[span] = others[rows[:, 1]], found[:, 1]  # the first may be the face itself
         ways = targets - faces
         if self.metric.unit:
             ways -= faces * np.einsum("ij,ij->i", ways, faces)[:, None]
-        return _scaled(ways, 1, order=1 if self.metric.l1 else 2), distances
+        return scaled(ways, 1, order=1 if self.metric.l1 else 2), distances
 
     def _planted(self, faces: Floats, ways: Floats, radius: float) -> Floats:
         radii = (radius * self.rng.uniform(_OUTER_RIM, 1, (len(faces), 1))).astype(np.float32)
         angles = 2 * np.arcsin(np.minimum(1, radii / 2))
         planted: Floats = faces * np.cos(angles) + ways * np.sin(angles) if self.metric.unit else faces + ways * radii
         return planted
-
-    def _strangers(self, count: int) -> Floats:
-        """Random blends of many faces: they vary as the gallery does, and resemble nobody in it."""
-        blends = []
-        for span in spans(count, 256):
-            some = self.faces[self.rng.choice(self.typical, _BLENDED_FACES)] - self.space.middle
-            blend = self.rng.standard_normal((span.stop - span.start, len(some)), np.float32) @ some
-            blends.append(self.space.middle + _scaled(blend, np.linalg.norm(some[: len(blend)], axis=1, keepdims=True)))
-        return _scaled(np.concatenate(blends), 1) if self.metric.unit else np.concatenate(blends)
 
     def _codes(self, faces: Floats) -> Bytes:
         return self.codec.encode(self.space.project(faces))
@@ -117,11 +111,6 @@ class Calibration:
         tables = self.codec.tables(points, self.metric.l1)
         probes = _probes_needed(router.codec.tables(points, self.metric.l1), router.blocks, router.leaf_count, leaves)
         return probes, _own_scores(tables, codes), tables
-
-
-def _scaled(vectors: Floats, length: Floats | float, order: int = 2) -> Floats:
-    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, order, axis=1, keepdims=True), 1e-30) * length
-    return scaled
 
 
 def _tabulate(levels: Floats, needs: list[list[Need]]) -> Needs:

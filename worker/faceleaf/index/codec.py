@@ -45,8 +45,14 @@ class Codec(NamedTuple):
 
     def encode(self, points: Floats) -> Bytes:
         chosen = _nearest_words(points, self.parts, self.words)
-        codes: Bytes = chosen[:, 0::2] | chosen[:, 1::2] << 4
-        return codes
+        return chosen[:, 0::2] | chosen[:, 1::2] << np.uint8(4)
+
+    def decode(self, codes: Bytes) -> Floats:
+        chosen = np.stack([codes & 15, codes >> 4], axis=2).reshape(len(codes), -1)
+        points = np.zeros((len(codes), len(self.words)), np.float32)
+        for (first, end), used in zip(self.parts, chosen.T, strict=True):
+            points[:, first:end] = self.words[first:end, used].T
+        return points
 
     def tables(self, points: Floats, l1: bool) -> Bytes:
         return make_tables(points, *self, l1)
@@ -91,7 +97,7 @@ def _share_axes(weights: Floats, most_parts: int) -> Ints:
     wanted = np.log2(np.maximum(weights / (weights.max() or 1), 1e-9))
     levels = np.linspace(-4, 34, 2000)
     bits = np.clip(wanted + levels[:, None], 0, 4)
-    bits = bits[min(np.searchsorted(bits.sum(axis=1), 4 * count), len(levels) - 1)]
+    bits = bits[min(int(np.searchsorted(bits.sum(axis=1), 4 * count)), len(levels) - 1)]
     part_of_axis = ((np.cumsum(bits) - bits / 2) // 4)[: np.flatnonzero(bits)[-1] + 1]
     edges = np.searchsorted(part_of_axis, np.arange(count + 1))
     # Dealt out like cards, so that every group of parts weighs about the same.
@@ -103,8 +109,16 @@ def in_blocks(codes: Bytes) -> Bytes:
     """Interleave codes for `score_block`. The last block is filled up with zeros."""
     blocks = np.zeros((-(-len(codes) // BLOCK), codes.shape[1], BLOCK), np.uint8)
     places = np.arange(len(codes))
-    blocks[places // BLOCK, :, np.array([column_of(place) for place in range(BLOCK)])[places % BLOCK]] = codes
+    blocks[places // BLOCK, :, _columns()[places % BLOCK]] = codes
     return blocks
+
+
+def out_of_blocks(blocks: Bytes) -> Bytes:
+    return blocks[:, :, _columns()].transpose(0, 2, 1).reshape(-1, blocks.shape[1])
+
+
+def _columns() -> Ints:
+    return np.array([column_of(place) for place in range(BLOCK)], np.int32)
 
 
 @kernel

@@ -22,6 +22,7 @@ from faceleaf.index.vectors import Fetch, Fetched, Kept
 Answer = tuple[Rows, Floats]
 
 _BATCH = 64  # queries scanned together
+_INHERITED_CAUTION = 4.0  # a new layout has probably cured what called for more
 _MOST_ROWS = 2**31 - 1
 
 
@@ -36,7 +37,7 @@ class Index:
         self.caution = 1.0  # the planner aims at this many times fewer misses than it is allowed
         self._metric = metric_named(layout.metric)
         self._vectors = Fetched(self._metric, layout.dim, fetch) if fetch else Kept(self._metric, layout.dim)
-        self._scanner = Scanner(layout, self._vectors.cost) if layout.learnt else None
+        self._scanner = Scanner(layout, self._vectors.cost, self._vectors.least_miss) if layout.learnt else None
         self._fetch = fetch
         self._held = Growing((), np.bool_)
         self._size = self._end = 0
@@ -106,7 +107,7 @@ class Index:
     def successor(self, layout: Layout) -> "Index":
         """An empty index that shares this one's vectors. Fill it with `place`, and make every change to both."""
         index = Index(layout, fetch=self._fetch)
-        index._vectors, index.caution = self._vectors, self.caution
+        index._vectors, index.caution = self._vectors, min(self.caution, _INHERITED_CAUTION)
         return index
 
     def place(self, rows: Rows, leaves: ArrayLike | None = None) -> None:
@@ -138,6 +139,8 @@ class Index:
             return self._compare_all(prepared, self._rows(allowed), ask)
         if len(prepared) <= _BATCH and threads == 1:
             return self._search(prepared, ask, allowed)
+        if threads < 1:
+            raise BadField(f"threads must be at least 1, not {threads!r}")
         batches = np.array_split(prepared, min(len(prepared), max(threads, -(-len(prepared) // _BATCH))))
         run = map if threads == 1 else _pool(threads).map
         rows, distances = zip(*run(lambda batch: self._search(batch, ask, allowed), batches), strict=True)
@@ -186,7 +189,7 @@ class Index:
 
     def _leave(self, rows: Rows) -> None:
         if self._scanner:
-            self._scanner.leaves.remove(rows)
+            self._scanner.remove(rows)
         self._held.array[rows] = False
         self._size -= len(rows)
 

@@ -26,7 +26,7 @@ def gap(first: Floats, first_row: int, second: Floats, second_row: int, l1: bool
 
 
 @helper
-def replace_largest(heaps: Rows, heap: int, key: int, size: int) -> None:
+def replace_largest(heaps: Rows, heap: int, key: int | np.int64, size: int) -> None:
     at = 0
     while 2 * at + 1 < size:
         child = 2 * at + 1

@@ -11,10 +11,11 @@ from faceleaf.index.calibration import RANK_QUERIES, Calibration
 from faceleaf.index.codec import Codec, fit_codec
 from faceleaf.index.layout import CHUNK, Layout, Learnt
 from faceleaf.index.metric import Metric, as_matrix, metric_named, padded
+from faceleaf.index.population import survey
 from faceleaf.index.redundancy import Redundancy, placed
 from faceleaf.index.router import Router, fit_router
 from faceleaf.index.shape import Shape, choose_shape
-from faceleaf.index.space import Space, fit_space, typical_rows
+from faceleaf.index.space import Space, fit_space
 from faceleaf.index.tree import Tree, TreeLimits, centres_of, grow
 
 FEWEST_FACES = 512  # with fewer, an exact scan is as fast, and what was learnt would give single faces away
@@ -58,11 +59,13 @@ def fit_layout(
     for span in spans(len(sample), CHUNK):
         sample[span] = rule.prepare(given[sampled[span]], dim)
 
-    typical = typical_rows(sample[:_SPACE_SAMPLE], rng)
+    population = survey(sample, _SPACE_SAMPLE, rule, rng)
     # The axes and words fit their own training faces too well to be measured with them.
-    held_out, training = np.split(typical, [min(RANK_QUERIES, len(typical) // 4)])
-    space = fit_space(sample[training], rule, shape.axes)
-    codec = _codec(sample[training[:_CODEC_SAMPLE]], space, shape, rule, rng)
+    held_out, rest = np.split(population.typical, [min(RANK_QUERIES, len(population.typical) // 4)])
+    training = population.training(rest, rng)
+    space = fit_space(training, rule, shape.axes)
+    codec = _codec(training[:_CODEC_SAMPLE], space, shape, rule, rng)
+    del training
     points = np.empty((len(sample), space.axes.shape[1]), np.float32)
     for span in spans(len(sample), CHUNK):
         points[span] = space.tamed(sample[span])
@@ -81,7 +84,7 @@ def fit_layout(
             projected = space.project(rule.prepare(given[span], dim))
             leaves[span] = router.assign(projected, leaves.shape[1], rule.l1, span.start)
     sizes = (np.bincount(leaves[leaves >= 0], minlength=router.leaf_count) * (faces / count)).astype(np.int32)
-    planner = Calibration(rule, space, codec, router, sample, leaves[sampled], typical, rng).planner(held_out)
+    planner = Calibration(rule, space, codec, router, sample, leaves[sampled], population, rng).planner(held_out)
     learnt = Learnt(space, codec, router, planner, sizes)
     return Build(Layout(dim, rule.name, faces, leaves.shape[1], learnt), leaves)
 

@@ -33,12 +33,12 @@ def by_leaf(ranked: Ints, counts: Rows) -> Rows:
     visits, leading = np.empty(starts[-1], np.int64), 0
     for query in range(len(ranked)):
         for rank in range(counts[query]):
-            leaf = np.int64(ranked[query, rank])
+            leaf = ranked[query, rank]
             if rank < _LEADING_LEAVES:
-                visits[leading] = leaf << 32 | query
+                visits[leading] = np.int64(leaf) << 32 | query
                 leading += 1
             else:
-                visits[starts[leaf]] = leaf << 32 | query
+                visits[starts[leaf]] = np.int64(leaf) << 32 | query
                 starts[leaf] += 1
     return visits
 

@@ -4,6 +4,7 @@ After the tree's leaves come *shelves*, which hold every face once, by row numbe
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from faceleaf.index.arrays import Bytes, Growing, Ints, Rows
 from faceleaf.index.compiling import helper, kernel
@@ -56,7 +57,7 @@ class Leaves:
     def _places(self, rows: Rows) -> Rows:
         return np.column_stack([self._homes.array[rows] - 1, self.leaf_count + rows // SHELF_ROWS])
 
-    def _move(self, leaves: Rows, room: Rows) -> None:
+    def _move(self, leaves: Rows, room: NDArray[np.floating]) -> None:
         """Give `leaves` new runs at the end. The old ones lie unused until the next generation."""
         lengths = np.ceil(room / BLOCK).astype(np.int64)
         firsts = self._blocks + np.cumsum(lengths) - lengths

@@ -15,7 +15,6 @@ SIGMAS = np.linspace(-1, 5, 25)  # the tables' columns: shares of faces found, a
 _LEAF_SHARE_OF_MISSES = 0.85  # the rest are left to the codes, where a miss is cheaper to avoid
 _MISS_IN_GIVEN_LEAVES = 1e-4
 _WHOLE = (int, np.integer)
-_SCATTERED_COST = 1.25  # of a code in a leaf, against one on a shelf
 
 
 class Needs(NamedTuple):
@@ -64,10 +63,11 @@ class Planner(NamedTuple):
     by_rank: Needs  # levels: the logarithm of `k` over the faces searched. Scores: the margin.
     by_distance: Needs  # levels: distances. Scores: the reach.
 
-    def effort(self, ask: Ask, faces: int, leaf_count: int, copies: float, sparse: bool) -> Effort:
+    def effort(self, ask: Ask, faces: int, leaf_count: int, most_probes: float, sparse: bool) -> Effort:
         """`faces` is how many the search may return. They are `sparse` if none may be counted on near the query.
 
-        Either the top `k` or everything within `max_distance` holds the exact answer, so the lesser need is enough.
+        From `most_probes` on, a plain scan is cheaper. Either the top `k` or everything within `max_distance` holds
+        the exact answer, so the lesser need is enough.
         """
         (by_rank, by_distance), anchor = self, max(ask.k, ANCHOR)
         rank, leaf_miss = float(np.log(anchor / faces)), ask.miss * _LEAF_SHARE_OF_MISSES
@@ -75,8 +75,8 @@ class Planner(NamedTuple):
         probes = np.ceil(np.exp(min(for_rank, by_distance.at(ask.max_distance, by_distance.probes, leaf_miss))))
         if ask.leaves:  # the caller wants the best that those leaves hold
             probes, code_miss = min(ask.leaves, leaf_count), min(ask.miss, _MISS_IN_GIVEN_LEAVES)
-        elif probes * copies * _SCATTERED_COST >= leaf_count:
-            probes, code_miss = PLAIN, ask.miss
+        elif probes >= most_probes:
+            probes, code_miss = PLAIN, ask.miss / 2  # with room to spare, which costs little here
         else:
             code_miss = ask.miss - leaf_miss
         # The best scores of a gallery larger than the one measured owe more to luck, so the margin grows.

@@ -1,36 +1,45 @@
 """Ranks all leaves by their centres, which are kept as codes. A greedy descent of the tree would lose too much."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from faceleaf.index.arrays import Bytes, Floats, Ints, Rows, spans
-from faceleaf.index.codec import Codec, fit_codec, in_blocks
+from faceleaf.index.codec import Codec, fit_codec, in_blocks, out_of_blocks
 from faceleaf.index.compiling import helper, kernel
-from faceleaf.index.exact import EMPTY, replace_largest
+from faceleaf.index.exact import EMPTY, ROW_BITS, gap, replace_largest
 from faceleaf.index.simd import BLOCK, GROUP_BYTES, lowest_bit, score_block
 
 ANY_SCORE = 2**15 - 1
+FULL = 16
 _CENTRE_BYTES = 64
+_CHOICE = 16  # nearest leaves among which a face's copies are placed
+_VARIETY, _L1_VARIETY = 0.9, 0.12  # weights of direction against distance, in choosing them
 _LEAF_BITS = 24
 
 Scores = NDArray[np.int16]
 
 
-class Router(NamedTuple):
+@dataclass(frozen=True)
+class Router:
     codec: Codec
     blocks: Bytes
     leaf_count: int
 
+    @cached_property
+    def centres(self) -> Floats:
+        return self.codec.decode(out_of_blocks(self.blocks)[: self.leaf_count])
+
     def assign(self, points: Floats, copies: int, l1: bool, salt: int = 0) -> Ints:
-        """Each point's nearest leaves, the nearest first."""
+        """Each point's nearest leaf, then other near ones that lie on different sides of it."""
         leaves = np.empty((len(points), copies), np.int32)
+        choice = min(self.leaf_count, max(copies, _CHOICE if copies > 1 else 1))
         for span in spans(len(points), 128):
-            keys = _best_leaves(
-                self.codec.tables(points[span], l1), self.blocks, self.leaf_count, copies, salt + span.start
-            )
-            leaves[span] = np.sort(keys) & (2**_LEAF_BITS - 1)
+            tables = self.codec.tables(points[span], l1)
+            near = np.sort(_best_leaves(tables, self.blocks, self.leaf_count, choice, salt + span.start))
+            leaves[span] = _varied(points[span], self.centres, near & (2**_LEAF_BITS - 1), copies, l1)
         return leaves
 
 
@@ -51,19 +60,24 @@ def score_all(tables: Bytes, query: int, blocks: Bytes, scores: Scores) -> None:
 
 
 @kernel
-def rank_leaves(tables: Bytes, blocks: Bytes, leaf_count: int, wanted: int) -> tuple[Ints, Rows]:
-    """Each query's `wanted` nearest leaves in order, and any that tie with the last; and how many that makes."""
+def rank_leaves(tables: Bytes, blocks: Bytes, fullness: Ints, wanted: int) -> tuple[Ints, Rows]:
+    """Each query's `wanted` nearest leaves in order, and any that tie with the last; and how many that makes.
+
+    A leaf counts as its `fullness` out of `FULL`, so a query in an emptied region reads on.
+    """
+    leaf_count = len(fullness)
     ranked, counts = np.empty((len(tables), leaf_count), np.int32), np.empty(len(tables), np.int64)
     scores, near = np.empty(len(blocks) * BLOCK, np.int16), np.empty(leaf_count + 1, np.int32)
-    starts = np.empty(256 * blocks.shape[1] // GROUP_BYTES, np.int32)
+    starts = np.empty(256 * blocks.shape[1] // GROUP_BYTES, np.int64)
     for query in range(len(tables)):
         score_all(tables, query, blocks, scores)
         starts[:] = 0
         for leaf in range(leaf_count):
-            starts[np.uint16(scores[leaf])] += 1
-        taken, beyond = 0, 0
-        while taken < min(wanted, leaf_count):
-            starts[beyond], taken = taken, taken + starts[beyond]
+            starts[np.uint16(scores[leaf])] += np.int64(fullness[leaf]) << 32 | 1
+        taken, counted, beyond = 0, 0, 0
+        while counted < wanted * FULL and taken < leaf_count:
+            counted += starts[beyond] >> 32
+            starts[beyond], taken = taken, taken + (starts[beyond] & ROW_BITS)
             beyond += 1
         found = np.uint64(0)
         for leaf in range(leaf_count):  # without a branch, which would often be mispredicted
@@ -95,3 +109,27 @@ def _best_leaves(tables: Bytes, blocks: Bytes, leaf_count: int, copies: int, fir
                     replace_largest(heaps, point, key, copies)
                     cut = min(ANY_SCORE, heaps[point, 0] >> (16 + _LEAF_BITS))
     return heaps
+
+
+@kernel
+def _varied(points: Floats, centres: Floats, near: Rows, copies: int, l1: bool) -> Ints:
+    """A query that misses one leaf tends to miss those in the same direction, so a copy there would add little."""
+    chosen, width, origin = np.empty((len(points), copies), np.int32), near.shape[1], np.zeros_like(points[:1])
+    costs, squares, along = np.empty(width), np.empty(width), np.empty(width)
+    for point in range(len(points)):
+        length = gap(points, point, origin, 0, False)
+        for at in range(width if copies > 1 else 0):
+            leaf = near[point, at]
+            squares[at] = gap(points, point, centres, leaf, False)
+            costs[at] = gap(points, point, centres, leaf, True) if l1 else squares[at]
+            along[at] = (length + squares[at] - gap(centres, leaf, origin, 0, False)) / 2 / np.sqrt(length + 1e-30)
+        weight, last = _L1_VARIETY * costs[0] / (squares[0] + 1e-30) if l1 else _VARIETY, 0
+        for copy in range(copies):
+            chosen[point, copy], costs[last], best = near[point, last], np.inf, 0
+            for at in range(width if copy + 1 < copies else 0):
+                # The product of the two ways from the point to a centre, without their parts along the point itself.
+                between = gap(centres, near[point, last], centres, near[point, at], False)
+                costs[at] += weight * ((squares[last] + squares[at] - between) / 2 - along[last] * along[at])
+                best = at if costs[at] < costs[best] else best
+            last = best
+    return chosen

@@ -20,13 +20,14 @@ PLAIN = 0  # as a number of leaves to read: read the shelves instead
 _OVERFLOWED = -1  # as a cut, it lets nothing more through
 
 CodecArrays = tuple[Ints, Floats, Floats, Floats]
-LayoutArrays = tuple[Floats, Floats, CodecArrays, CodecArrays, Bytes, int, bool]
+LayoutArrays = tuple[Floats, Floats, CodecArrays, CodecArrays, Bytes, bool]
 
 
 @kernel
 def find_candidates(
     queries: Floats,
     layout: LayoutArrays,
+    fullness: Ints,
     runs: Rows,
     blocks: Bytes,
     held: Ints,
@@ -38,13 +39,13 @@ def find_candidates(
 
     An empty `mask` lets every row through.
     """
-    middle, axes, codec, centre_codec, centres, leaf_count, l1 = layout
+    middle, axes, codec, centre_codec, centres, l1 = layout
     probes, anchor, margin, reach = effort
     points = project_queries(queries, middle, axes)
     if probes == PLAIN:
-        visits = all_shelves(leaf_count, len(runs), len(points))
+        visits = all_shelves(len(fullness), len(runs), len(points))
     else:
-        ranked, counts = rank_leaves(make_tables(points, *centre_codec, l1), centres, leaf_count, probes)
+        ranked, counts = rank_leaves(make_tables(points, *centre_codec, l1), centres, fullness, probes)
         visits = by_leaf(ranked, counts)
     hits, found = np.empty((len(points), room + RUN * BLOCK), np.int64), np.zeros(len(points), np.int64)
     rows = held.reshape(-1)

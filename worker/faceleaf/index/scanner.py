@@ -4,32 +4,37 @@ import math
 
 import numpy as np
 
-from faceleaf.index.arrays import Floats, Mask, Rows
+from faceleaf.index.arrays import Floats, Ints, Mask, Rows
 from faceleaf.index.layout import Layout
 from faceleaf.index.leaves import Leaves
 from faceleaf.index.metric import metric_named
 from faceleaf.index.planner import Ask, Effort
-from faceleaf.index.router import ANY_SCORE
+from faceleaf.index.router import ANY_SCORE, FULL
 from faceleaf.index.scan import PLAIN, find_candidates
 
 _LEAST_ROOM = 8192  # for one query's hits
 _LARGEST_K = 2000  # the scan keeps its best codes in a way that suits no more
-_SET_UP_COST = 150_000  # of a scan, in bytes that could have been read instead
+_SET_UP_COST = 100_000  # of a scan, in bytes that could have been read instead
+_SCATTERED_COST = 1.15  # of a code in a leaf, against one on a shelf
 _SIZE_STEP = 1.05  # plans are made for sizes this far apart
 _MOST_PLANS = 1024
+_STILL_FULL = 0.9  # of the faces that a leaf was built with
 _NO_MASK = np.zeros(0, bool)
 
 Candidates = tuple[Rows, Rows]  # all queries' rows, and where each query's end
 
 
 class Scanner:
-    def __init__(self, layout: Layout, vector_cost: int) -> None:
+    def __init__(self, layout: Layout, vector_cost: int, least_miss: float) -> None:
         assert layout.learnt
         self._layout, self._learnt, self._vector_cost = layout, layout.learnt, vector_cost
+        self._least_miss = least_miss
         space, codec, router, _, sizes = layout.learnt
         self.leaves = Leaves(sizes, layout.copies, codec.code_bytes)
         l1 = metric_named(layout.metric).l1
-        self._arrays = space.middle, space.axes, tuple(codec), tuple(router.codec), router.blocks, len(sizes), l1
+        # Plain tuples, since Numba is slow to recognise named ones.
+        self._arrays = space.middle, space.axes, codec[:], router.codec[:], router.blocks, l1
+        self._known_fullness: Ints | None = None
         self._plans: dict[tuple[Ask, int, int], Effort | None] = {}
 
     def add(self, rows: Rows, prepared: Floats, leaves: Rows | None) -> None:
@@ -37,6 +42,11 @@ class Scanner:
         if leaves is None or leaves.max() >= self._layout.leaf_count or leaves[:, 0].min() < 0:
             leaves = self._layout.assign_points(points).astype(np.int64)
         self.leaves.add(rows, self._learnt.codec.encode(points), leaves)
+        self._known_fullness = None
+
+    def remove(self, rows: Rows) -> None:
+        self.leaves.remove(rows)
+        self._known_fullness = None
 
     def plan(self, ask: Ask, queries: Floats, faces: int, mask: Mask | None) -> Effort | None:
         """None where comparing every face costs less than a scan."""
@@ -53,7 +63,15 @@ class Scanner:
         leaves, allowed = self.leaves, _NO_MASK if mask is None else mask
         room = room or _LEAST_ROOM + self._layout.faces // 32
         rows, ends, crowded = find_candidates(
-            queries, self._arrays, leaves.runs, leaves.codes.array, leaves.rows.array, allowed, tuple(effort), room
+            queries,
+            self._arrays,
+            self._fullness(),
+            leaves.runs,
+            leaves.codes.array,
+            leaves.rows.array,
+            allowed,
+            effort[:],
+            room,
         )
         if not len(crowded):
             return rows, ends
@@ -61,6 +79,12 @@ class Scanner:
         for query in crowded:
             own[query] = self.candidates(queries[query : query + 1], effort, mask, 8 * room)[0]
         return np.concatenate(own), np.cumsum([len(rows) for rows in own])
+
+    def _fullness(self) -> Ints:
+        if self._known_fullness is None:
+            shares = (self.leaves.sizes + 1) / (_STILL_FULL * self._learnt.sizes + 1)
+            self._known_fullness = (FULL * np.minimum(shares, 1)).astype(np.int32)
+        return self._known_fullness
 
     def _plan(self, ask: Ask, faces: int, passing: int, sparse: bool = False) -> Effort | None:
         key = ask, int(math.log(1 + faces, _SIZE_STEP)), int(math.log(1 + passing, _SIZE_STEP)) * (-1 if sparse else 1)
@@ -77,13 +101,16 @@ class Scanner:
         if ask.k > _LARGEST_K or not passing:
             return None
         # Faces that came after the build may fit it worse than any that were measured.
-        ask = ask._replace(miss=ask.miss / max(1, faces / layout.faces) ** 2)
-        copies = self.leaves.sizes.sum() / faces
-        effort = self._learnt.planner.effort(ask, passing, layout.leaf_count, copies, sparse)
+        ask = ask._replace(miss=max(self._least_miss, ask.miss / max(1, faces / layout.faces) ** 2))
+        # Costs are in bytes read. A large leaf is near more queries, so sizes are weighted by themselves.
+        sizes, code_bytes = self.leaves.sizes, self._learnt.codec.code_bytes
+        plain, ranking = faces * code_bytes, _SET_UP_COST + 2 * self._learnt.router.blocks.nbytes
+        usual = np.minimum(sizes, 2 * self._learnt.sizes.max() + 1)
+        a_leaf = _SCATTERED_COST * code_bytes * (1 + usual @ usual) / (1 + usual.sum())
+        effort = self._learnt.planner.effort(ask, passing, layout.leaf_count, (plain - ranking) / a_leaf, sparse)
         if ask.leaves:
             return effort
-        read = faces if effort.probes == PLAIN else faces * copies * effort.probes / layout.leaf_count
-        cost = _SET_UP_COST + read * self._learnt.codec.code_bytes
+        cost = _SET_UP_COST + (plain if effort.probes == PLAIN else ranking + effort.probes * a_leaf)
         return None if min(effort.margin, effort.reach) == ANY_SCORE or passing * self._vector_cost < cost else effort
 
     def _share_nearby(self, queries: Floats, mask: Mask) -> float:

@@ -32,7 +32,7 @@ def choose_shape(
     wanted = min(max(wanted, _LEAST_BYTES), _MOST_BYTES, max(32, dim / 4), padded(dim) / 2)
     code_bytes = GROUP_BYTES * round(wanted / GROUP_BYTES)
 
-    copies = 4 if code_bytes <= 32 else 2  # searches that need long codes read most leaves anyway
+    copies = 2 if metric.l1 or code_bytes > 32 else 3  # searches that need long codes read most leaves anyway
     if max_bytes_per_face:
         copies = max(1, min(copies, int((max_bytes_per_face - code_bytes - 5) / (1.2 * code_bytes + 9))))
     leaves = int(min(faces / 128, 5 * math.sqrt(faces)))

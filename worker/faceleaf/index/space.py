@@ -4,14 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faceleaf.index.arrays import Floats, Rows
+from faceleaf.index.arrays import Floats
 from faceleaf.index.compiling import kernel
 from faceleaf.index.metric import Metric, padded
 from faceleaf.index.simd import LANES, load, splat, store
-
-_OUTLIER = 8  # times the distance from the middle that 95% of faces stay within
-_FEWEST_TYPICAL = 256
-_GRID_AXES, _GRID_CELLS, _MOST_IN_CELL = 16, 4, 8
 
 
 class Space(NamedTuple):
@@ -38,21 +34,6 @@ def fit_space(typical: Floats, metric: Metric, most_axes: int) -> Space:
         spreads, axes = np.linalg.eigh(scaled.T @ scaled)
     kept = np.ascontiguousarray(axes[:, np.argsort(-spreads)[: padded(most_axes)]], np.float32)
     return Space(middle, kept, 2 * np.abs(centred @ kept).max().reshape(1))
-
-
-def typical_rows(prepared: Floats, rng: np.random.Generator) -> Rows:
-    """Rows to learn from: no absurdly distant vectors, and only a few of any crowd of near-identical ones."""
-    shadows = prepared @ rng.standard_normal((prepared.shape[1], _GRID_AXES), np.float32)
-    low, high = np.quantile(shadows, [0.01, 0.99], axis=0)
-    cells = np.floor((shadows - low) * _GRID_CELLS / np.where(high > low, high - low, 1) + rng.random(_GRID_AXES))
-    keys = cells @ rng.random(_GRID_AXES)
-    order = np.argsort(keys, kind="stable")
-    rows = np.sort(order[np.arange(len(keys)) - np.searchsorted(keys[order], keys[order]) < _MOST_IN_CELL])
-    if len(rows) < max(_FEWEST_TYPICAL, len(prepared) // 100):  # the grid is too coarse for these data
-        rows = np.arange(len(prepared))
-    distances = np.linalg.norm(shadows[rows] - np.median(shadows[rows], axis=0), axis=1)
-    typical: Rows = rows[distances <= _OUTLIER * np.quantile(distances, 0.95)]
-    return typical
 
 
 @kernel

@@ -16,6 +16,8 @@ _FETCH_ROWS = 4096
 class Kept:
     """Prepared vectors by row. Two generations of an index share them."""
 
+    least_miss = 0.0
+
     def __init__(self, metric: Metric, dim: int) -> None:
         self._l1, self._dim = metric.l1, dim
         self._floats = Growing((padded(dim),), np.float32)
@@ -40,6 +42,7 @@ class Kept:
 class Fetched:
     bytes_a_face = 0
     cost = 50_000  # fetching one takes about as long as scanning this many bytes
+    least_miss = 1e-6  # any less would be planned as an exact search, which fetches every face
 
     def __init__(self, metric: Metric, dim: int, fetch: Fetch) -> None:
         self._metric, self._dim, self._fetch = metric, dim, fetch

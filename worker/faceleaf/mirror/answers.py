@@ -15,7 +15,7 @@ from faceleaf.mirror.filtered import Ranked, nearest_filtered
 from faceleaf.mirror.mirror import Mirror
 from faceleaf.mirror.search import Floats, Plan
 
-Sampler = Callable[[Floats, Plan], None]
+Sampler = Callable[[Floats, Plan, Search | None], None]  # the request, if it narrows the search
 
 
 def answer_all(mirror: Mirror, gallery: GallerySettings, requests: Sequence[Request], sample: Sampler) -> list[Answer]:
@@ -43,7 +43,7 @@ def answer_all(mirror: Mirror, gallery: GallerySettings, requests: Sequence[Requ
         for place, ranked in zip(places, found, strict=True):
             answers[place] = Reply(search.matches(mirror.catalog, *ranked), plan.max_distance, mirror.generation.number)
         if plan.recall == gallery.recall and plan.leaves is None and not plan.exact:
-            sample(queries, plan)
+            sample(queries[:1] if is_filtered else queries, plan, searches[0] if is_filtered else None)
     return [answers[place] for place in range(len(requests))]
 
 

@@ -5,10 +5,14 @@ from collections import deque
 from threading import Event
 
 import numpy as np
+from numpy.typing import NDArray
 
 from faceleaf.errors import FaceleafError
 from faceleaf.index import Auditor
+from faceleaf.messages.requests import Filter, Search
+from faceleaf.mirror.catalog import Catalog
 from faceleaf.mirror.search import Floats, Plan
+from faceleaf.mirror.selection import Selection
 from faceleaf.service import metrics
 from faceleaf.service.follower import Follower
 
@@ -23,22 +27,25 @@ class Audit:
         self.auditor = Auditor()
         self._follower = follower
         self._stop = stop
-        self._recent: deque[tuple[Floats, Plan]] = deque(maxlen=_MOST_QUERIES)
+        self._recent: deque[tuple[Floats, Plan, Search | None]] = deque(maxlen=_MOST_QUERIES)
 
-    def sample(self, queries: Floats, plan: Plan) -> None:
-        self._recent.append((queries, plan))
+    def sample(self, queries: Floats, plan: Plan, narrowing: Search | None) -> None:
+        self._recent.append((queries, plan, narrowing))
 
     def step(self) -> None:
         started = time.monotonic()
         recent = [self._recent.pop() for _ in range(len(self._recent))]
         if recent and (mirror := self._follower.mirror):
-            plan = recent[0][1]
-            queries = np.concatenate([queries for queries, its_plan in recent if its_plan == plan])
+            _, plan, narrowing = recent[0]
+            queries = np.concatenate([entry[0] for entry in recent if entry[1] == plan and entry[2] is narrowing])
             count = min(_MOST_QUERIES, 1 + _NUMBERS_AT_ONCE // (1 + mirror.catalog.faces * queries.shape[1]))
             queries = np.random.default_rng().permutation(queries)[:count]
             try:
                 with mirror.slow:
-                    found, expected = self.auditor.check(mirror.index, queries, plan.k, plan.max_distance, plan.recall)
+                    mask = _mask(mirror.catalog, narrowing) if narrowing else None
+                    found, expected = self.auditor.check(
+                        mirror.index, queries, plan.k, plan.max_distance, plan.recall, mask
+                    )
             except FaceleafError:  # the gallery was replaced, or its vectors are out of reach
                 return
             metrics.recall_checks.inc(len(queries))
@@ -46,3 +53,8 @@ class Audit:
             metrics.recall_expected.inc(expected)
             metrics.recall.set(np.nan if self.auditor.recall is None else self.auditor.recall)
         self._stop.wait(max(_IDLE_SECONDS, (time.monotonic() - started) / _CPU_SHARE))
+
+
+def _mask(catalog: Catalog, request: Search) -> NDArray[np.bool_]:
+    """A search by person is checked as one over the named faces."""
+    return Selection(catalog, request.filter or Filter(), request.by == "person").mask()
