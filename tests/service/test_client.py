@@ -94,6 +94,9 @@ def test_sync_returns_this_clients_refused_writes_once(gallery):
 def test_a_misspelt_field_is_caught_before_it_is_lost(client):
     with pytest.raises(errors.BadField, match="persn"):
         client.upsert("f", FACES[0], persn="p1")
+    for event in ({"id": "f", "vector": FACES[0]}, {"op": "label", "id": 0}):  # the label would clear the name
+        with pytest.raises(errors.BadField, match="persn"):
+            client.publish([event | {"persn": "p1"}])
 
 
 def test_live_recall_and_the_other_promised_metrics_are_served(gallery, client):

@@ -20,11 +20,11 @@ from faceleaf.client.link import Link
 from faceleaf.client.plain import plain
 from faceleaf.client.tail import Tail
 from faceleaf.client.writer import Writer
-from faceleaf.errors import BadField, FaceleafError
+from faceleaf.errors import FaceleafError
 from faceleaf.gallery import Topics
 from faceleaf.messages import codec
 from faceleaf.messages.alerts import Alert
-from faceleaf.messages.events import Rejection, Upsert
+from faceleaf.messages.events import Rejection
 from faceleaf.messages.fields import milliseconds
 from faceleaf.messages.replies import Description, Face, FacesPage, PeoplePage, Person, Reply
 from faceleaf.messages.requests import DEFAULT_K, DEFAULT_TIMEOUT_MS, read_request
@@ -107,7 +107,7 @@ class Client:
                     part.close()
 
     def upsert(self, id: Name, vector: ArrayLike, **fields: Unpack[FaceFields]) -> None:
-        self._events.write([_face(id, vector, fields)])
+        self._events.write([{"id": id, "vector": vector, **fields}])
 
     def delete(self, id: Name) -> None:
         self._events.write([{"op": "delete", "id": id}])
@@ -129,7 +129,7 @@ class Client:
 
     def sight(self, id: Name, vector: ArrayLike, **fields: Unpack[FaceFields]) -> None:
         """Have a face checked against the watchlists, without storing it."""
-        self._sightings.write([_face(id, vector, fields)])
+        self._sightings.write([{"id": id, "vector": vector, **fields}])
 
     def flush(self) -> list[tuple[int, int]]:
         """Wait until Kafka holds every write so far. The result is an `after` for other clients."""
@@ -236,10 +236,3 @@ def _follow(feed: AlertFeed) -> Iterator[Alert]:
     with closing(feed):
         while feed.is_open:
             yield from feed.poll()
-
-
-def _face(face_id: Name, vector: ArrayLike, fields: FaceFields) -> dict[str, Any]:
-    # Workers ignore unknown fields, so a misspelt one must be caught here.
-    if unknown := fields.keys() - Upsert.__struct_fields__:
-        raise BadField(f"a face has no field {min(unknown)!r}")
-    return {"id": face_id, "vector": vector, **fields}

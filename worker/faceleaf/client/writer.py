@@ -13,12 +13,13 @@ from xxhash import xxh3_64_intdigest
 from faceleaf import limits
 from faceleaf.client.link import Link
 from faceleaf.client.plain import plain
-from faceleaf.errors import Unavailable
+from faceleaf.errors import BadField, Unavailable
 from faceleaf.messages import codec
-from faceleaf.messages.events import Erase, read_event
+from faceleaf.messages.events import KINDS, Erase, read_event
 
 _ARRAY_BYTES = 200_000
 _CLOCK_TICK_SECONDS = 0.002
+_FIELDS = {kind: frozenset(("op", *kind.__struct_fields__)) for kind in KINDS.values()}
 
 
 class Writer:
@@ -50,6 +51,9 @@ class Writer:
             for given in events:
                 message = plain(given, self._model)
                 event, packed = read_event(message), msgspec.Raw(codec.encode(message))
+                # Workers ignore unknown fields, so a misspelt one must be caught here.
+                if unknown := given.keys() - _FIELDS[type(event)]:
+                    raise BadField(f"`{message.get('op', 'upsert')}` has no field {min(map(str, unknown))!r}")
                 if isinstance(event, Erase):
                     send(*arrays)
                     self._send_in_order(packed)
