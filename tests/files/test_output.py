@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from contextlib import redirect_stdout
 
 import pytest
 from rich.cells import cell_len
@@ -37,3 +38,10 @@ def test_a_table_is_aligned_and_shows_markup_as_typed(capsys):
     lines = printed(capsys, ["李明", "[bold]ann[/bold]", "x" * 200], "table").splitlines()
     assert len(set(map(cell_len, lines))) == 1
     assert lines[2].startswith("[bold]ann[/bold] ")
+
+
+@pytest.mark.parametrize("output", ["table", "json", "csv"])
+def test_a_list_is_in_its_file_before_the_command_goes_on(tmp_path, output):
+    with (tmp_path / "erased").open("w") as file, redirect_stdout(file):
+        print_rows(("ref",), [{"ref": "ada.jpg"}], output)
+        assert "ada.jpg" in (tmp_path / "erased").read_text()

@@ -50,6 +50,7 @@ def print_rows(columns: Sequence[str], rows: Iterable[Row], output: Output) -> N
         writer.writerows([_spreadsheet_cell(_shown(row, column)) for column in columns] for row in rows)
     else:
         _print_table(columns, iter(rows))
+    sys.stdout.flush()  # `erase` must not go on until its list is written
 
 
 @contextmanager
