@@ -121,8 +121,15 @@ def test_an_untidy_folder(gallery, tmp_path):
         again = gallery.run("enroll", tmp_path / "Zoe\u0308", "--person", "Zoë", "--tag", "floor=2")
         assert "faces added: 0; already enrolled: 2" in again.stdout
         assert [face.tags for face in client.faces("Zoë")] == [{"team": "a", "floor": "2"}] * 2
+
+        gallery.run("watchlist", "add", "Zoë")
+        renamed = gallery.run("enroll", tmp_path / "Zoe\u0308/trip", "--person", "Zoë Ray")
+        assert "faces added: 0; already enrolled: 1" in renamed.stdout
+        client.catch_up()
+        assert [face.tags for face in client.faces("Zoë Ray")] == [{"team": "a", "floor": "2", "watchlist": "default"}]
     finally:
         client.erase("Zoë")
+        client.erase("Zoë Ray")
         client.sync()
 
 

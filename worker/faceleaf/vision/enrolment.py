@@ -1,6 +1,8 @@
 """Turning each person's photos into faces of a gallery."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from faceleaf import limits
 from faceleaf.client import Client
-from faceleaf.errors import BadInput
+from faceleaf.errors import BadInput, NotFound
 from faceleaf.messages import fields
 from faceleaf.messages.replies import Face
 from faceleaf.vision.detector import FoundFace
@@ -17,6 +19,7 @@ from faceleaf.vision.folders import Report
 from faceleaf.vision.models import Models
 from faceleaf.vision.photos import BadPhoto, photo_id
 
+_COPIES = 20  # a stored face comes first in a search for it, unless others have the same vector
 _DOMINANT = 2  # times as wide as any other face
 _UNLIKE = 0.25  # SFace's similarity; strangers have 0.08 ± 0.09, and one person's photos 0.67 ± 0.09
 
@@ -39,9 +42,9 @@ class Enrolment:
             for path in photos:
                 self._skip(BadPhoto(path, f"its folder's name cannot be used: {error}"))
             return
-        stored = {face.id: face for face in self.client.faces(person)}
-        for path, number, face, vector in self._faces_of(photos):
-            face_id = f"{photo_id(path)}-{number}"
+        found = [(f"{photo_id(path)}-{at}", path, face, vector) for path, at, face, vector in self._faces_of(photos)]
+        stored = self._stored(person, [face_id for face_id, *_ in found if face_id not in self.owners])
+        for face_id, path, face, vector in found:
             if face_id not in self.owners:
                 self.owners[face_id] = person, path
                 self._send(face_id, person, path, face, vector, stored.get(face_id))
@@ -53,6 +56,20 @@ class Enrolment:
         for rejection in self.client.sync():
             _, path = self.owners.pop(str(rejection.id))
             self._skip(BadPhoto(path, f"the gallery refused it: {rejection.message}"))
+
+    def _stored(self, person: str, ids: Sequence[str]) -> dict[str, Face]:
+        """The gallery's faces with these ids, also under another name: a folder was renamed, or a face labelled."""
+        stored = {face.id: face for face in self.client.faces(person)}
+        others = set()
+        for face_id in set(ids) - stored.keys():
+            with suppress(NotFound):
+                for match in self.client.search(id=face_id, k=_COPIES, max_distance=math.inf).matches:
+                    if match.id == face_id:
+                        stored[face_id] = Face(face_id, match.person, tags=match.tags, ref=match.ref)
+                        others.add(match.person)
+        for other in filter(None, others):  # only a listing gives `expires_at`
+            stored |= {face.id: face for face in self.client.faces(other)}
+        return stored
 
     def _faces_of(self, photos: Sequence[Path]) -> Iterator[tuple[Path, int, FoundFace, Vector]]:
         """Photos of one face come first, since they tell who is meant in the others."""
@@ -90,7 +107,7 @@ class Enrolment:
             self.known.add(face_id)
         kept = old or Face(face_id)
         ref, tags = file_ref(path), {**(kept.tags or {}), **self.tags} or None
-        if not old or (old.ref, old.tags or None) != (ref, tags):
+        if not old or (old.person, old.ref, old.tags or None) != (person, ref, tags):
             self.client.upsert(
                 face_id,
                 vector,
