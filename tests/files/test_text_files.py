@@ -133,6 +133,12 @@ def test_names_stay_text_unless_a_whole_column_was_turned_into_floats(saved, peo
     assert load_faces(path).column("person") == expected
 
 
+def test_a_name_in_the_last_batch_is_read_like_those_before(saved):
+    cameras = ["2.0", "2.1"] * 2048 + ["2.0"]
+    path = saved("a.csv", "camera,v0,v1\n" + "".join(f"{camera},0.5,1\n" for camera in cameras))
+    assert load_faces(path).column("camera") == cameras
+
+
 @pytest.mark.parametrize("cell", ['"{""site"": ""north"", ""floor"": 2}"', "site=north;floor=2"])
 def test_tags(saved, cell):
     faces = load_faces(saved("a.csv", f"tags,tag.shift,v0,v1\n{cell},late,0.5,1\n"))

@@ -43,6 +43,7 @@ def read_delimited(path: Path, dim: int | None, reading: Reading) -> Iterator[Ch
         chunk, size = Chunk(notes=columns.notes, is_text=True), rows_a_chunk(len(columns.numbers) or dim)
         if any(line.strip() for line in head[: table.first_row - 1]):
             chunk.notes.append(f"skipped what is above the table, which starts at row {table.first_row}")
+        floats = {"id", "person", "camera"}
         from_header = chain(head[table.first_row - 1 :], lines)
         for row, cells in _records(from_header, table.separator, table.first_row - 1):
             if isinstance(cells, str):
@@ -56,18 +57,23 @@ def read_delimited(path: Path, dim: int | None, reading: Reading) -> Iterator[Ch
                 chunk.add(row, vector, {field: cells[at] for field, at in columns.fields.items()})
             if len(chunk) >= size:
                 chunk.done = file.done
-                yield _with_whole_numbers(chunk)
+                yield _with_whole_numbers(chunk, floats)
                 chunk = Chunk(is_text=True)
-        yield _with_whole_numbers(chunk)
+        yield _with_whole_numbers(chunk, floats)
 
 
-def _with_whole_numbers(chunk: Chunk) -> Chunk:
-    """pandas saves 12 as 12.0 all down a column that has a gap, and person 12 must not become two people."""
-    for field in ("id", "person", "camera"):
+def _with_whole_numbers(chunk: Chunk, floats: set[str]) -> Chunk:
+    """pandas saves 12 as 12.0 all down a column that has a gap, and person 12 must not become two people.
+
+    `floats` holds the fields that have had nothing else so far.
+    """
+    for field in list(floats):
         filled = [cells for cells in chunk.cells if cells.get(field)]
         if all(_WHOLE_FLOAT.fullmatch(cells[field]) for cells in filled):
             for cells in filled:
                 cells[field] = cells[field].strip()[:-2]
+        else:
+            floats.remove(field)
     return chunk
 
 
