@@ -1,6 +1,7 @@
 """`Client` and `AsyncClient` against a live worker."""
 
 import asyncio
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -130,3 +131,20 @@ def test_importing_the_client_stays_light():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "kafka" in loaded
     assert not {"numba", "sklearn", "scipy", "redis", "pyarrow", "cv2"} & set(loaded)
+
+
+def test_a_program_that_ends_without_closing_its_client_loses_no_write(gallery, client):
+    code = """
+import threading, time
+from faceleaf import Client
+client, stalled = Client(), threading.Event()
+client.delete("none")
+client.flush()
+# Holds up the sending thread, as a slow broker would, for longer than kafka-python waits at exit.
+client._link.send(client._topics.replies, 0, b"-", [], lambda _: (stalled.set(), time.sleep(1.3)))
+stalled.wait()
+client.upsert("unclosed", range(16))
+"""
+    subprocess.run([sys.executable, "-c", code], env=os.environ | gallery.env, check=True, timeout=120)
+    client.catch_up()
+    assert client.search(id="unclosed").matches[0].id == "unclosed"

@@ -102,7 +102,7 @@ class Client:
         try:
             self.flush()
         finally:
-            for part in (*self._feeds, self._asker, self._rejected, self._link):
+            for part in (*self._feeds, self._asker, self._rejected, self._events, self._sightings, self._link):
                 if part:
                     part.close()
 

@@ -1,11 +1,15 @@
 """Pipelined writes, and the offsets at which Kafka acknowledged them."""
 
+import atexit
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from threading import Condition
 from typing import Any
+from weakref import WeakSet
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -21,6 +25,16 @@ _ARRAY_BYTES = 200_000
 _CLOCK_TICK_SECONDS = 0.002
 _FIELDS = {kind: frozenset(("op", *kind.__struct_fields__)) for kind in KINDS.values()}
 
+_unclosed: WeakSet["Writer"] = WeakSet()
+os.register_at_fork(after_in_child=_unclosed.clear)
+
+
+def _flush_at_exit() -> None:
+    """kafka-python gives unsent records one second at exit, and then drops them."""
+    with ExitStack() as all_of_them:
+        for writer in list(_unclosed):
+            all_of_them.callback(writer.flush)
+
 
 class Writer:
     def __init__(self, link: Link, topic: str, model: str | None) -> None:
@@ -34,6 +48,12 @@ class Writer:
         self._unacknowledged: dict[int, None] = {}  # numbers of records, oldest first
         self._offsets: dict[int, int] = {}
         self._failures: list[Exception] = []
+        _unclosed.add(self)
+        atexit.unregister(_flush_at_exit)
+        atexit.register(_flush_at_exit)  # after this link's producer did, so that ours runs first
+
+    def close(self) -> None:
+        _unclosed.discard(self)
 
     def write(self, events: Iterable[Mapping[str, Any]]) -> None:
         """Pack events into arrays by partition. If one is bad, those before it are still sent."""
