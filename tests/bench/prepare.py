@@ -11,7 +11,7 @@ from tests.bench.report import timed
 from tests.bench.tuning import BATCHES, rank, tune
 
 CLOSE = 1.4  # times its family's best: a peer as near as this in tuning may still win when they take turns
-CURVE_MS = 8.0  # a slower family is tuned for the target alone
+CURVE_MS = 3.0  # a slower family is tuned for the target alone
 
 
 def record_path(name, data):

@@ -217,8 +217,9 @@ def test_erase_lists_what_it_removes_and_offers_similar_faces(gallery, client):
         for name, person, photo in zip(("own", "unnamed", "twin"), ("Eve", None, "Twin"), photos(face, 3), strict=True):
             client.upsert(name, photo, person=person, ref=f"s3://{name}")
         client.flush()
-        listed = gallery.run("erase", "Eve", "--similar", "--csv", input=answer).stdout
-        assert ["s3://own" in listed, "s3://unnamed" in listed, "twin" in listed] == [True, True, False]
+        result = gallery.run("erase", "Eve", "--similar", "--csv", input=answer)
+        assert "s3://unnamed" in result.stderr
+        assert [f"s3://{name}" in result.stdout for name in ("own", "unnamed", "twin")] == [True, not left, False]
         assert sorted(gallery.stored().keys() & {"own", "unnamed", "twin"}) == ["twin", *left]
     assert "no face has the name 'Eve'" in gallery.run("erase", "Eve", status=1).stderr
 

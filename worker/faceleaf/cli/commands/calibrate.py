@@ -1,3 +1,4 @@
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -56,6 +57,8 @@ def command(
     from faceleaf.people import calibration
     from faceleaf.people.trials import one_face_each
 
+    if math.isnan(rate):  # which click's ranges let through
+        raise click.BadParameter("it must be a number", param_hint="--false-match-rate")
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
     store = Store.open(settings)

@@ -1,3 +1,5 @@
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -28,16 +30,22 @@ def command(
     with current_client(settings) as client:
         faces = faces_of(client, person)
         unnamed = _similar(Store.open(settings), person, max_distance) if similar else []
+        if unnamed and not (yes or _accepted(unnamed)):
+            unnamed = []
         # Listed first: once the faces are gone, nothing else says where their photos are.
         print_rows(_COLUMNS, [*map(asdict, faces), *unnamed], output)
-        question = f"Also erase the {len(unnamed):,} unnamed faces listed?"
-        if unnamed and not (yes or click.confirm(question, err=True)):
-            unnamed = []
         client.publish({"op": "delete", "id": face["id"]} for face in unnamed)
         client.erase(person)
         apply_writes(client)
     also = f" and {len(unnamed):,} unnamed ones" if similar else ""
     click.echo(f"erased {len(faces):,} faces of {printable(person)}{also}", err=True)
+
+
+def _accepted(unnamed: list[dict[str, Any]]) -> bool:
+    """The offer stays off standard output, whose list must name only what is erased."""
+    with redirect_stdout(sys.stderr):
+        print_rows(_COLUMNS, unnamed, "table")
+    return click.confirm(f"Also erase these {len(unnamed):,} unnamed faces?", err=True)
 
 
 def _similar(store: Store, person: str, max_distance: float | None) -> list[dict[str, Any]]:
