@@ -43,7 +43,7 @@ def rejections(gallery, client, *sent):
 
 def test_garbage_and_a_null_value_block_nothing(gallery, client, faces):
     values = [{"id": "before", "vector": faces[0].tobytes()}, b"\xc1\xff garbage", None]
-    sent = [gallery.send(value) for value in [*values, {"id": "after", "vector": faces[1].tobytes()}]]
+    sent = [gallery.send(value, key=b"k") for value in [*values, {"id": "after", "vector": faces[1].tobytes()}]]
 
     refused = rejections(gallery, client, *sent)
     assert [(notice["code"], notice["offset"]) for notice in refused] == [("malformed", at) for _, at in sent[1:3]]
