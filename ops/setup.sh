@@ -36,13 +36,14 @@ use_venv() {
         fi
         (
             cd "$root"
-            # Modules are compiled when first imported, unless Python is told to keep no bytecode.
             "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
-                --no-compile ${PYTHONDONTWRITEBYTECODE:+--compile} --editable ".${1:+[$1]}" >&2
+                --no-compile --editable ".${1:+[$1]}" >&2
         )
         cp "$root/pyproject.toml" "$installed"
         # An install with extras serves the demo too.
         cp "$root/pyproject.toml" "$venv/installed.toml"
     fi
+    # Modules are compiled when first imported. Without keeping that, every worker would take seconds longer to start.
+    unset PYTHONDONTWRITEBYTECODE
     export PATH="$venv/bin:$PATH"
 }

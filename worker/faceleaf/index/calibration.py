@@ -49,6 +49,8 @@ class Calibration:
 
     def _by_rank(self, codes: Bytes, own: Rows) -> Needs:
         """The true top ten in ever smaller galleries, which stand for a larger `k` or a narrower filter."""
+        # Half stay in the gallery, since faces that the codes were not fitted to are harder to find.
+        own = own[::2]
         others = np.delete(np.arange(len(self.faces)), own)
         # Where a top ten is ten frames of one visit, they are found or lost together, so it takes more queries.
         count = int(RANK_QUERIES * (1 + 6 * self.population.unknown))

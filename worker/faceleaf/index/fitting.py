@@ -61,7 +61,7 @@ def fit_layout(
 
     population = survey(sample, _SPACE_SAMPLE, rule, rng)
     # The axes and words fit their own training faces too well to be measured with them.
-    held_out, rest = np.split(population.typical, [min(RANK_QUERIES, len(population.typical) // 4)])
+    held_out, rest = np.split(population.typical, [min(2 * RANK_QUERIES, len(population.typical) * 2 // 5)])
     training = population.training(rest, rng)
     space = fit_space(training, rule, shape.axes)
     codec = _codec(training[:_CODEC_SAMPLE], space, shape, rule, rng)
