@@ -15,11 +15,9 @@ from faceleaf.index.layout import CHUNK, Layout
 from faceleaf.index.metric import as_matrix, metric_named
 from faceleaf.index.planner import Ask
 from faceleaf.index.redundancy import Redundancy
-from faceleaf.index.scanner import Candidates, Scanner
+from faceleaf.index.scanner import Answer, Candidates, Scanner
 from faceleaf.index.tree import TreeLimits
 from faceleaf.index.vectors import Fetch, Fetched, Kept
-
-Answer = tuple[Rows, Floats]
 
 _BATCH = 64  # queries scanned together
 _INHERITED_CAUTION = 4.0  # a new layout has probably cured what called for more
@@ -154,9 +152,12 @@ class Index:
         return self._compare_all(self._metric.prepare(queries, self.layout.dim), held, ask)
 
     def _search(self, prepared: Floats, ask: Ask, mask: Mask | None) -> Answer:
-        if self._scanner and (effort := self._scanner.plan(ask, prepared, self._size, mask)):
-            return self._rerank(prepared, self._scanner.candidates(prepared, effort, mask), ask)
-        return self._compare_all(prepared, self._rows(mask), ask)
+        scanner, vectors = self._scanner, self._vectors
+        if not (scanner and (effort := scanner.plan(ask, prepared, self._size, mask))):
+            return self._compare_all(prepared, self._rows(mask), ask)
+        if isinstance(vectors, Kept) and (answer := scanner.answer(prepared, ask, effort, mask, vectors.floats.array)):
+            return answer
+        return self._rerank(prepared, scanner.candidates(prepared, effort, mask), ask)
 
     def _rerank(self, prepared: Floats, candidates: Candidates, ask: Ask) -> Answer:
         heaps = self._vectors.compare_own(prepared, *candidates, ask.k)

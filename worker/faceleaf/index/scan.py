@@ -9,7 +9,7 @@ import numpy as np
 from faceleaf.index.arrays import Bytes, Floats, Ints, Mask, Rows
 from faceleaf.index.codec import make_tables
 from faceleaf.index.compiling import helper, kernel
-from faceleaf.index.exact import EMPTY, ROW_BITS, replace_largest
+from faceleaf.index.exact import EMPTY, ROW_BITS, compare_own, in_order, replace_largest
 from faceleaf.index.itinerary import all_shelves, by_leaf, fetch_order
 from faceleaf.index.leaves import FIRST, SIZE
 from faceleaf.index.router import ANY_SCORE, rank_leaves
@@ -21,25 +21,39 @@ _OVERFLOWED = -1  # as a cut, it lets nothing more through
 
 CodecArrays = tuple[Ints, Floats, Floats, Floats]
 LayoutArrays = tuple[Floats, Floats, CodecArrays, CodecArrays, Bytes, bool]
+LeafArrays = tuple[Ints, Rows, Bytes, Ints]  # fullness, runs, codes and rows
+
+
+@kernel
+def find_and_rerank(
+    queries: Floats,
+    layout: LayoutArrays,
+    leaves: LeafArrays,
+    mask: Mask,
+    effort: tuple[int, int, int, int],
+    room: int,
+    vectors: Floats,
+    k: int,
+    unit: bool,
+    max_distance: float,
+) -> tuple[Rows, Floats, int]:
+    """Both steps in one call, which for a single query saves a fifth of the time. Also counts the crowded queries."""
+    candidates, ends, crowded = find_candidates(queries, layout, leaves, mask, effort, room)
+    heaps = compare_own(queries, vectors, candidates, candidates, ends, layout[5], k)
+    rows, distances = in_order(heaps, k, layout[5], unit, max_distance)
+    return rows, distances, len(crowded)
 
 
 @kernel
 def find_candidates(
-    queries: Floats,
-    layout: LayoutArrays,
-    fullness: Ints,
-    runs: Rows,
-    blocks: Bytes,
-    held: Ints,
-    mask: Mask,
-    effort: tuple[int, int, int, int],
-    room: int,
+    queries: Floats, layout: LayoutArrays, leaves: LeafArrays, mask: Mask, effort: tuple[int, int, int, int], room: int
 ) -> tuple[Rows, Rows, Rows]:
     """All queries' candidates, where each query's end, and the queries that got none for want of `room`.
 
     An empty `mask` lets every row through.
     """
     middle, axes, codec, centre_codec, centres, l1 = layout
+    fullness, runs, blocks, held = leaves
     probes, anchor, margin, reach = effort
     points = project_queries(queries, middle, axes)
     if probes == PLAIN:

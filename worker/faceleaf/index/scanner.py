@@ -1,16 +1,17 @@
 """The first step of a search: a learnt layout's leaves, a plan for each kind of request, and the scan."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
-from faceleaf.index.arrays import Floats, Ints, Mask, Rows
+from faceleaf.index.arrays import Floats, Mask, Rows
 from faceleaf.index.layout import Layout
 from faceleaf.index.leaves import Leaves
 from faceleaf.index.metric import metric_named
 from faceleaf.index.planner import Ask, Effort
 from faceleaf.index.router import ANY_SCORE, FULL
-from faceleaf.index.scan import PLAIN, find_candidates
+from faceleaf.index.scan import PLAIN, LeafArrays, find_and_rerank, find_candidates
 
 _LEAST_ROOM = 8192  # for one query's hits
 _LARGEST_K = 2000  # the scan keeps its best codes in a way that suits no more
@@ -21,6 +22,7 @@ _MOST_PLANS = 1024
 _STILL_FULL = 0.9  # of the faces that a leaf was built with
 _NO_MASK = np.zeros(0, bool)
 
+Answer = tuple[Rows, Floats]
 Candidates = tuple[Rows, Rows]  # all queries' rows, and where each query's end
 
 
@@ -31,22 +33,23 @@ class Scanner:
         self._least_miss = least_miss
         space, codec, router, _, sizes = layout.learnt
         self.leaves = Leaves(sizes, layout.copies, codec.code_bytes)
-        l1 = metric_named(layout.metric).l1
+        metric = metric_named(layout.metric)
+        self._unit, self._room = metric.unit, _LEAST_ROOM + layout.faces // 16
         # Plain tuples, since Numba is slow to recognise named ones.
-        self._arrays = space.middle, space.axes, codec[:], router.codec[:], router.blocks, l1
-        self._known_fullness: Ints | None = None
-        self._plans: dict[tuple[Ask, int, int], Effort | None] = {}
+        self._arrays = space.middle, space.axes, codec[:], router.codec[:], router.blocks, metric.l1
+        self._leaf_arrays: LeafArrays | None = None
+        self._plans: dict[tuple[Ask, int, int, bool], Effort | None] = {}
 
     def add(self, rows: Rows, prepared: Floats, leaves: Rows | None) -> None:
         points = self._learnt.space.project(prepared)
         if leaves is None or leaves.max() >= self._layout.leaf_count or leaves[:, 0].min() < 0:
             leaves = self._layout.assign_points(points).astype(np.int64)
         self.leaves.add(rows, self._learnt.codec.encode(points), leaves)
-        self._known_fullness = None
+        self._leaf_arrays = None
 
     def remove(self, rows: Rows) -> None:
         self.leaves.remove(rows)
-        self._known_fullness = None
+        self._leaf_arrays = None
 
     def plan(self, ask: Ask, queries: Floats, faces: int, mask: Mask | None) -> Effort | None:
         """None where comparing every face costs less than a scan."""
@@ -59,20 +62,26 @@ class Scanner:
             return self._plan(ask, faces, passing, sparse=self._share_nearby(queries, mask) < passing / faces / 2)
         return effort
 
-    def candidates(self, queries: Floats, effort: Effort, mask: Mask | None, room: int = 0) -> Candidates:
-        leaves, allowed = self.leaves, _NO_MASK if mask is None else mask
-        room = room or _LEAST_ROOM + self._layout.faces // 32
-        rows, ends, crowded = find_candidates(
+    def answer(self, queries: Floats, ask: Ask, effort: Effort, mask: Mask | None, vectors: Floats) -> Answer | None:
+        """A whole search among vectors in memory. None if a query has too many candidates to do it in one go."""
+        layout, allowed = self._arrays, _NO_MASK if mask is None else mask
+        rows, distances, crowded = find_and_rerank(
             queries,
-            self._arrays,
-            self._fullness(),
-            leaves.runs,
-            leaves.codes.array,
-            leaves.rows.array,
+            layout,
+            self._contents(),
             allowed,
             effort[:],
-            room,
+            self._room,
+            vectors,
+            ask.k,
+            self._unit,
+            ask.max_distance,
         )
+        return None if crowded else (rows, distances)
+
+    def candidates(self, queries: Floats, effort: Effort, mask: Mask | None, room: int = 0) -> Candidates:
+        allowed, room = _NO_MASK if mask is None else mask, room or self._room
+        rows, ends, crowded = find_candidates(queries, self._arrays, self._contents(), allowed, effort[:], room)
         if not len(crowded):
             return rows, ends
         own = np.split(rows, ends[:-1])
@@ -80,14 +89,15 @@ class Scanner:
             own[query] = self.candidates(queries[query : query + 1], effort, mask, 8 * room)[0]
         return np.concatenate(own), np.cumsum([len(rows) for rows in own])
 
-    def _fullness(self) -> Ints:
-        if self._known_fullness is None:
-            shares = (self.leaves.sizes + 1) / (_STILL_FULL * self._learnt.sizes + 1)
-            self._known_fullness = (FULL * np.minimum(shares, 1)).astype(np.int32)
-        return self._known_fullness
+    def _contents(self) -> LeafArrays:
+        if self._leaf_arrays is None:
+            leaves = self.leaves
+            fullness = FULL * np.minimum((leaves.sizes + 1) / (_STILL_FULL * self._learnt.sizes + 1), 1)
+            self._leaf_arrays = fullness.astype(np.int32), leaves.runs, leaves.codes.array, leaves.rows.array
+        return self._leaf_arrays
 
     def _plan(self, ask: Ask, faces: int, passing: int, sparse: bool = False) -> Effort | None:
-        key = ask, int(math.log(1 + faces, _SIZE_STEP)), int(math.log(1 + passing, _SIZE_STEP)) * (-1 if sparse else 1)
+        key = ask, _rounded(faces), _rounded(passing), sparse
         try:
             return self._plans[key]
         except KeyError:
@@ -118,3 +128,8 @@ class Scanner:
         nearest = self._layout.assign_points(self._learnt.space.project(queries))
         nearby = (np.concatenate([self.leaves.rows_in(leaf) for leaf in leaves]) for leaves in nearest)
         return float(min(np.count_nonzero(mask[rows[rows < len(mask)]]) / (1 + len(rows)) for rows in nearby))
+
+
+@lru_cache
+def _rounded(size: int) -> int:
+    return int(math.log(1 + size, _SIZE_STEP))

@@ -20,23 +20,23 @@ class Kept:
 
     def __init__(self, metric: Metric, dim: int) -> None:
         self._l1, self._dim = metric.l1, dim
-        self._floats = Growing((padded(dim),), np.float32)
+        self.floats = Growing((padded(dim),), np.float32)
         self.bytes_a_face = self.cost = 4 * padded(dim)
 
     def write(self, rows: Rows, prepared: Floats | float) -> None:
-        self._floats.reserve(int(rows.max()) + 1)
-        self._floats.array[rows] = prepared
+        self.floats.reserve(int(rows.max()) + 1)
+        self.floats.array[rows] = prepared
 
     def read(self, rows: Rows) -> Floats:
-        return self._floats.array[rows]
+        return self.floats.array[rows]
 
     def compare_all(self, queries: Floats, rows: Rows, k: int) -> Rows:
         heaps = np.full((len(queries), k), EMPTY)
-        compare_all(queries, self._floats.array, rows, rows, self._l1, heaps)
+        compare_all(queries, self.floats.array, rows, rows, self._l1, heaps)
         return heaps
 
     def compare_own(self, queries: Floats, rows: Rows, ends: Rows, k: int) -> Rows:
-        return compare_own(queries, self._floats.array, rows, rows, ends, self._l1, k)
+        return compare_own(queries, self.floats.array, rows, rows, ends, self._l1, k)
 
 
 class Fetched:
