@@ -12,7 +12,7 @@ _OFF = "off"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
-class _OrOff(click.ParamType):
+class _OrOff(click.ParamType):  # type: ignore[type-arg]  # generic only in newer versions of click
     """A value, or `off` to clear the setting."""
 
     def __init__(self, name: str, parse: Callable[[str], float], example: str) -> None:

@@ -31,7 +31,9 @@ def neighbours(prepared: Floats, tree: Tree, metric: Metric, rule: Redundancy) -
     for scope in members(scopes):
         for part in np.array_split(scope, 1 + len(scope) // 256):
             rows[part], distances[part] = nearest(prepared[part], prepared, scope, rows.shape[1], metric.l1)
-    return rows[:, 1:], np.square(distances[:, 1:]) / np.float32(2) if metric.unit else distances[:, 1:]
+    if metric.unit:
+        distances *= distances / 2
+    return rows[:, 1:], distances[:, 1:]
 
 
 def copies(labels: Ints, rows: Rows, distances: Floats, within: float) -> tuple[Rows, Rows]:

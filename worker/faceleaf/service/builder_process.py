@@ -15,6 +15,8 @@ def main() -> int:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
 
+    from threadpoolctl import threadpool_limits
+
     from faceleaf.errors import FaceleafError
     from faceleaf.service import builder, rebuilds
     from faceleaf.settings import Settings
@@ -22,7 +24,7 @@ def main() -> int:
 
     try:
         store = Store.open(Settings.load(gallery=sys.argv[1], redis=sys.stdin.read()))
-        with builder.lease(store.generations) as token:
+        with threadpool_limits(1), builder.lease(store.generations) as token:
             if token and rebuilds.progress(store.head(), sum(state.changes for state in store.states())) >= 1:
                 print(builder.build(store, token))
     except (FaceleafError, MemoryError) as error:

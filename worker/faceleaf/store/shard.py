@@ -1,7 +1,7 @@
 """One shard of a gallery: the faces whose ids hash to it, and how far it has applied each partition."""
 
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -65,9 +65,10 @@ class Shard:
 
     def start(self, positions: Mapping[int, Position]) -> None:
         """Hand the shard to this incarnation, unless that is done. Its faces stay."""
-        fields: Iterable[Sequence[str | int]]
-        fields = ((f"offset:{part}", at.offset, f"time:{part}", at.time) for part, at in positions.items())
-        self.run(_start, secrets.token_bytes(8), *chain.from_iterable(fields))
+        fields: list[str | int] = []
+        for part, at in positions.items():
+            fields += f"offset:{part}", at.offset, f"time:{part}", at.time
+        self.run(_start, secrets.token_bytes(8), *fields)
 
     def is_lost(self) -> bool:
         """True once its node of a Cluster was flushed, or came back empty."""
