@@ -25,8 +25,8 @@ Ranked = tuple[list[int], list[float]]  # one query's rows and distances; -1 may
 
 _FEW_ROWS = 300  # comparing a query with so many costs less than a search
 _TESTS_A_COMPARISON = 8
-_LEAST_EXTRA, _MOST_EXTRA = 16, 256  # neighbours worth fetching in order to filter them afterwards
-_ROWS_AN_EXTRA = 4000  # masking so many costs about as much as fetching one
+_LEAST_EXTRA, _MOST_EXTRA = 16, 64  # neighbours worth fetching in order to filter them afterwards
+_ROWS_AN_EXTRA = 16_000  # masking so many costs about as much as fetching one
 _FACES_A_PERSON = 4  # a first guess
 
 
@@ -70,7 +70,7 @@ def _width(catalog: Catalog, group: _Group, plan: Plan) -> int | None:
     needed = (wanted + 3 * (wanted * (1 - share)) ** 0.5) / share  # three standard deviations to spare
     extra = min(max(catalog.size // _ROWS_AN_EXTRA, _LEAST_EXTRA), _MOST_EXTRA)
     if plan.max_distance is not None:
-        return wanted + max(extra // 4, _LEAST_EXTRA)  # the same for any filter, so that all share one batch
+        return wanted + extra  # the same for any filter, so that all share one batch
     return 8 * int(needed / 8 + 1) if needed <= wanted + extra else None
 
 

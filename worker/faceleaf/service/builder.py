@@ -23,7 +23,7 @@ _BASE_BYTES = 300 * 2**20
 _CATALOG_BYTES = 130
 _MOST_INDEX_BYTES = 150
 _LEAST_INDEX_BYTES = 80
-_FIT_OVERHEAD = 3  # fitting needs about this many times its sample
+_FIT_OVERHEAD = 5  # fitting needs about this many times its sample
 
 _Part = tuple[ShardReader, int, NDArray[np.int64], NDArray[np.uint64], NDArray[np.int32]]
 
