@@ -16,7 +16,7 @@ from faceleaf.index.scan import PLAIN, LeafArrays, find_and_rerank, find_candida
 _LEAST_ROOM = 8192  # for one query's hits
 _LARGEST_K = 2000  # the scan keeps its best codes in a way that suits no more
 _SET_UP_COST = 100_000  # of a scan, in bytes that could have been read instead
-_SCATTERED_COST = 1.15  # of a code in a leaf, against one on a shelf
+_SCATTERED_COST = 1.4  # of a code in a leaf, against one on a shelf: it is slower to fetch, and needs a wider margin
 _SIZE_STEP = 1.05  # plans are made for sizes this far apart
 _MOST_PLANS = 1024
 _STILL_FULL = 0.9  # of the faces that a leaf was built with
