@@ -184,3 +184,13 @@ def test_a_look_up_reads_little_more_than_it_finds():
         candidates = lookup.candidates(Ranges.of_keys([int(column[row])]))
         assert row in candidates
         assert len(candidates) <= 32
+
+
+@pytest.mark.parametrize("count", [0, 1, 12, 300])
+def test_marking_a_column_adds_exactly_the_rows_with_a_wanted_key(count):
+    rng = np.random.default_rng(0)
+    keys = np.append(2**64 - 1 - np.arange(200, dtype=np.uint64), np.arange(200, dtype=np.uint64))  # unfit for floats
+    column, wanted, before = rng.choice(keys, 2500), rng.choice(keys, count, replace=False), rng.random(2500) < 0.1
+    mask = before.copy()
+    Ranges.of_keys(wanted.tolist()).mark(column, mask)
+    assert np.array_equal(mask, before | np.isin(column, wanted))

@@ -5,6 +5,7 @@ import numpy as np
 from faceleaf.index.codec import fit_codec
 from faceleaf.index.core import Index
 from faceleaf.index.layout import Layout, Learnt
+from faceleaf.index.masks import mark_within
 from faceleaf.index.metric import metric_named
 from faceleaf.index.planner import SIGMAS, Needs, Planner
 from faceleaf.index.router import fit_router
@@ -25,3 +26,5 @@ def warm_up() -> None:
         index.search(faces[0], leaves=1)
         index.search(faces[0], exact=True)
         index.remove([0])
+    for values in (np.zeros(1, np.uint64), np.zeros(1, np.float64)):
+        mark_within(values, values, values, np.zeros(1, bool))

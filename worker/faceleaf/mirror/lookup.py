@@ -6,11 +6,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from faceleaf.index.masks import mark_within
+
 Rows = NDArray[np.int64]
 Column = NDArray[Any]
 
 _STEP = 16
 _FEW_RANGES = 8
+_MOST_RANGES_IN_TURN = 256  # beyond that, a binary search for each value costs less
 
 
 class Ranges(NamedTuple):
@@ -44,6 +47,13 @@ class Ranges(NamedTuple):
         for other in tests[1:]:
             tests[0] |= other
         return tests[0]
+
+    def mark(self, column: Column, mask: NDArray[np.bool_]) -> None:
+        """Set `mask` where these hold the value, for a whole column."""
+        if len(self.lows) <= _MOST_RANGES_IN_TURN:
+            mark_within(column, self.lows, self.highs, mask)
+        else:
+            mask |= self.hold(column)
 
 
 class _Run(NamedTuple):

@@ -1,6 +1,7 @@
 """Which faces a request's filter lets through."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from math import inf, prod
 
 import numpy as np
@@ -13,6 +14,7 @@ from faceleaf.store.records import key_of, tag_key
 
 _NAMED, _UNNAMED = Ranges.of_keys_after(0), Ranges.of_keys([0])
 _SCAN_ABOVE = 1 / 16  # of the rows: reading a column through is then cheaper than picking from it
+_SAMPLE = np.random.default_rng(0).random(256)  # places in the gallery, as shares of its size
 
 
 class _Condition:
@@ -22,12 +24,23 @@ class _Condition:
         self._columns = [catalog[name] for name in columns]
         self._ranges = ranges
         self._lookups = [catalog.lookup(name) for name in columns]
-        self.most = sum(lookup.count(ranges) for lookup in self._lookups)
+        self._counts = [lookup.count(ranges) for lookup in self._lookups]
+        self.most = sum(self._counts)
 
     def candidates(self) -> Rows:
         return np.concatenate([lookup.candidates(self._ranges) for lookup in self._lookups])
 
-    def passes(self, rows: Rows | slice) -> NDArray[np.bool_]:
+    def mask(self) -> NDArray[np.bool_]:
+        mask = np.zeros(len(self._columns[0]), bool)
+        for column, lookup, count in zip(self._columns, self._lookups, self._counts, strict=True):
+            if count > len(column) * _SCAN_ABOVE:
+                self._ranges.mark(column, mask)
+            else:
+                rows = lookup.candidates(self._ranges)
+                mask[rows[self._ranges.hold(column[rows])]] = True
+        return mask
+
+    def passes(self, rows: Rows) -> NDArray[np.bool_]:
         passing, *others = (self._ranges.hold(column[rows]) for column in self._columns)
         for other in others:
             passing |= other
@@ -42,8 +55,14 @@ class Selection:
         conditions = [_Condition(catalog, *test) for test in _tests(catalog, wanted, named_only)]
         self._conditions = sorted(conditions, key=lambda condition: condition.most)
         self.most = self._conditions[0].most if conditions else catalog.size
-        # As if the conditions were independent. A wrong guess costs time, and changes no answer.
-        self.share = prod(min(1, condition.most / max(1, catalog.size)) for condition in conditions)
+
+    @cached_property
+    def share(self) -> float:
+        """Of the rows, about how many pass. A wrong guess costs time, and changes no answer."""
+        shares = [min(1, condition.most / max(1, self._size)) for condition in self._conditions]
+        if len(shares) > 1 and shares[0] > _SCAN_ABOVE:  # conditions often go together, as cameras and times do
+            return max(prod(shares), float(self.passes((_SAMPLE * self._size).astype(np.int64)).mean()))
+        return prod(shares)
 
     def rows(self) -> Rows:
         """Takes time in proportion to `most`."""
@@ -51,14 +70,17 @@ class Selection:
 
     def mask(self) -> NDArray[np.bool_]:
         if self.most > self._size * _SCAN_ABOVE:
-            return self.passes(slice(None))
+            mask = np.ones(self._size, bool)
+            for condition in self._conditions:
+                mask &= condition.mask()
+            return mask
         mask = np.zeros(self._size, bool)
         mask[self._passing_candidates()] = True
         return mask
 
-    def passes(self, rows: Rows | slice) -> NDArray[np.bool_]:
+    def passes(self, rows: Rows) -> NDArray[np.bool_]:
         if not self._conditions:
-            return np.ones(self._size if isinstance(rows, slice) else rows.shape, bool)
+            return np.ones(rows.shape, bool)
         passing, *others = (condition.passes(rows) for condition in self._conditions)
         for other in others:
             passing &= other
