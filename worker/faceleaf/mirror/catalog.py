@@ -90,8 +90,7 @@ class Catalog:
         return self._lookups[name]
 
     def rows_with(self, name: str, ranges: Ranges) -> Rows:
-        rows = self.lookup(name).candidates(ranges)
-        return distinct(rows[ranges.hold(self[name][rows])])
+        return distinct(self.lookup(name).matching(ranges, self[name]))
 
     def row_of(self, face_id: str) -> int | None:
         rows: list[int] = self.rows_with("id", Ranges.of_keys([key_of(face_id)])).tolist()

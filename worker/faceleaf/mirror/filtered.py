@@ -63,14 +63,15 @@ def _groups(catalog: Catalog, requests: Sequence[Search]) -> Iterator[_Group]:
 
 def _width(catalog: Catalog, group: _Group, plan: Plan) -> int | None:
     """How many neighbours to fetch unfiltered, if that is worth trying."""
-    share = group.selection.share
-    if plan.exact or (share * catalog.size <= _FEW_ROWS and _can_list(group.selection)):
+    selection = group.selection
+    if plan.exact or (_can_list(selection) and selection.share * catalog.size <= _FEW_ROWS):
         return None
     wanted = plan.k * (_FACES_A_PERSON if group.by_person else 1)
-    needed = (wanted + 3 * (wanted * (1 - share)) ** 0.5) / share  # three standard deviations to spare
     extra = min(max(catalog.size // _ROWS_AN_EXTRA, _LEAST_EXTRA), _MOST_EXTRA)
     if plan.max_distance is not None:
         return wanted + extra  # the same for any filter, so that all share one batch
+    share = selection.share
+    needed = (wanted + 3 * (wanted * (1 - share)) ** 0.5) / share  # three standard deviations to spare
     return 8 * int(needed / 8 + 1) if needed <= wanted + extra else None
 
 

@@ -106,6 +106,11 @@ class Lookup:
         parts = self._settled.candidates(ranges) + self._recent.candidates(ranges)
         return np.concatenate(parts, dtype=np.int64) if parts else np.empty(0, np.int64)
 
+    def matching(self, ranges: Ranges, column: Column) -> Rows:
+        """The rows with a value in `ranges`, some of them twice."""
+        rows = self.candidates(ranges)
+        return rows[ranges.hold(column[rows])]
+
     def value_beyond(self, key: int, rows: int) -> int | None:
         """The value about so many rows above `key`, if the column goes that far."""
         values = self._settled.values

@@ -36,8 +36,7 @@ class _Condition:
             if count > len(column) * _SCAN_ABOVE:
                 self._ranges.mark(column, mask)
             else:
-                rows = lookup.candidates(self._ranges)
-                mask[rows[self._ranges.hold(column[rows])]] = True
+                mask[lookup.matching(self._ranges, column)] = True
         return mask
 
     def passes(self, rows: Rows) -> NDArray[np.bool_]:
