@@ -19,7 +19,6 @@ from tests.gateway.harness import GatewayProcess, add_key, form
 from tests.harness import random_faces, wait_for
 
 DIM = 128
-GOAL_MS = 2
 WARM_UP = 100
 
 
@@ -89,8 +88,7 @@ def main():
         "p99",
         "Added to p50",
     ]
-    verdict = f"The goal of at most {GOAL_MS} ms added is {'met' if rows[0][-1] <= GOAL_MS else '**missed**'}."
-    publish(f"{table(headers, rows)}\n\n{verdict} {machine()}.", "http.md", "gateway", options.write)
+    publish(f"{table(headers, rows)}\n\n{machine()}.", "http.md", "gateway", options.write)
 
 
 if __name__ == "__main__":

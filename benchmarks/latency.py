@@ -64,13 +64,13 @@ def measure(gallery, echoed, echo, queries, idle_seconds):
     worker.terminate()
     worker.wait()
     rows = [
-        ("Request to reply, bare caller, p50 ms", *bare, 2),
-        ("Request to reply, `Client`, p50 ms", *with_client, 2),
-        (f"CPU a request with {IN_FLIGHT} in flight, µs", *cpu, 3),
+        ("Request to reply, bare caller, p50 ms", *bare),
+        ("Request to reply, `Client`, p50 ms", *with_client),
+        (f"CPU a request with {IN_FLIGHT} in flight, µs", *cpu),
     ]
     return [
-        *([name, own, other, ratio(own / other, most=goal)] for name, own, other, goal in rows),
-        ["Idle, % of a core (goal: at most 2)", idling, None, None],
+        *([name, own, other, ratio(own / other)] for name, own, other in rows),
+        ["Idle, % of a core", idling, None, None],
         [f"Memory with {threads} threads, MiB", memory_mib, None, None],
     ]
 

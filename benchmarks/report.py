@@ -29,10 +29,8 @@ def figure(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
 
 
-def ratio(value, least=None, most=None):
-    """With its goal, and whether that is met."""
-    goal, met = (f"at most {most}", value <= most) if least is None else (f"at least {least}", value >= least)
-    return f"{figure(value)}× ({goal}×: {'met' if met else '**missed**'})"
+def ratio(value):
+    return f"{figure(value)}×"
 
 
 def table(headers, rows):

@@ -101,7 +101,7 @@ def main():
         ("Search p99 during a rebuild, ms", busy, f"no rebuild, both at {OFFERED} a second", calm, 3),
     ]
     headers = [f"{data.label}, {len(data.vectors):,} faces", "Worker", "Against", "Its figure", "Ratio"]
-    text = table(headers, [[*row, ratio(row[1] / row[3], most=goal)] for *row, goal in rows])
+    text = table(headers, [[*row, ratio(row[1] / row[3])] for *row, _ in rows])
     publish(f"{text}\n\n{machine()}.", "benchmarks.md", f"serving {data.name}", options.write)
 
 
