@@ -6,7 +6,7 @@ import os
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -18,6 +18,7 @@ from faceleaf.kafka import errors, timeouts
 from faceleaf.settings import Settings
 
 _PROBE_SECONDS = 0.25
+_BACKOFF_SECONDS = 0.05
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -62,6 +63,7 @@ class Connection:
 
     def wait_for_broker(self) -> None:
         deadline = time.monotonic() + timeouts.CONNECT
+        self._ask_again_to_connect()
         while True:
             try:
                 self.client.cluster_id(timeout=_PROBE_SECONDS)
@@ -76,6 +78,14 @@ class Connection:
     def close(self) -> None:
         if (client := vars(self).pop("client", None)) is not None and hasattr(client, "close"):
             client.close()
+
+    def _ask_again_to_connect(self) -> None:
+        """A consumer's thread may look for a broker before it is given any, and then does not for a second."""
+        try:
+            self.client.cluster_id(timeout=_BACKOFF_SECONDS * 0.6)  # librdkafka ignores asking within half the backoff
+        except KafkaException:
+            with suppress(KafkaException):
+                self.client.list_topics(timeout=0)
 
     def _connection_failure(self) -> FaceleafError:
         if not self.complaints:
@@ -127,7 +137,7 @@ def _configuration(settings: Settings) -> dict[str, Any]:
         "socket.keepalive.enable": True,
         "socket.timeout.ms": int(timeouts.REQUEST * 1000),
         "socket.connection.setup.timeout.ms": int(timeouts.REQUEST * 1000),
-        "reconnect.backoff.ms": 50,
+        "reconnect.backoff.ms": int(_BACKOFF_SECONDS * 1000),
         "reconnect.backoff.max.ms": 1000,
         "topic.metadata.refresh.interval.ms": int(timeouts.METADATA_AGE * 1000),
         "topic.metadata.propagation.max.ms": 2000,
