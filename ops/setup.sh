@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# Sourced by ops/demo and ops/test, which set $root to the checkout.
+# Sourced by ops/demo, ops/test and .ci/run, which set $root to the checkout.
 
 new_enough() {
     "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
@@ -14,6 +14,20 @@ find_python() {
     done
     echo "Faceleaf needs Python 3.11 or later on the PATH; found: $(python3 --version 2>/dev/null || echo none)." >&2
     return 1
+}
+
+pip_install() {
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "$@"
+}
+
+# uv is several times faster than pip, but reads none of pip's settings, such as a mirror's address.
+install_editable() {
+    if ! "$venv/bin/python" -m pip config list | grep -qE 'index|proxy|constraint' &&
+        pip_install --only-binary :all: uv 2>/dev/null &&
+        "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --editable "$1" 2>/dev/null; then
+        return
+    fi
+    pip_install --editable "$1"
 }
 
 # use_venv [EXTRAS]: make .venv hold this checkout with these extras, and put its programs on the PATH.
@@ -34,11 +48,7 @@ use_venv() {
             echo "This Python cannot install pip. On Debian and Ubuntu, install the package python3-venv." >&2
             return 1
         fi
-        (
-            cd "$root"
-            "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
-                --no-compile --editable ".${1:+[$1]}" >&2
-        )
+        (cd "$root" && install_editable ".${1:+[$1]}" >&2)
         cp "$root/pyproject.toml" "$installed"
         # The tests' install serves the demo too.
         cp "$root/pyproject.toml" "$venv/installed-gateway.toml"
@@ -46,4 +56,8 @@ use_venv() {
     # Modules are compiled when first imported. Without keeping that, every worker would take seconds longer to start.
     unset PYTHONDONTWRITEBYTECODE
     export PATH="$venv/bin:$PATH"
+}
+
+use_test_venv() {
+    use_venv test,vision,gateway
 }

@@ -1,18 +1,22 @@
 """Real Kafka and Redis for the tests that ask for them, started once a test process."""
 
 import os
-import secrets
-from contextlib import ExitStack, contextmanager
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from faceleaf.local import LocalServers
 from faceleaf.settings import Settings
-from tests.harness import KAFKA_CLIENTS, Gallery
+from tests.harness import KAFKA_CLIENTS, galleries
+from tests.harness.scheduling import Scheduling, longest_first
 
 # A developer's own variables must never lead a test to a real gallery.
 for _name in [name for name in os.environ if name.startswith("FACELEAF_")]:
     del os.environ[_name]
+
+# With more test processes than cores, the threads of BLAS and OpenMP would only spin while they wait for each other.
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+threadpool_limits(1)  # NumPy is loaded already
 
 
 def pytest_addoption(parser):
@@ -25,6 +29,15 @@ def pytest_configure(config):
         os.environ["FACELEAF_KAFKA_CLIENT"] = client
 
 
+def pytest_xdist_make_scheduler(config, log):
+    return Scheduling(config, log) if config.getoption("dist") == "loadfile" else None
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items[:] = longest_first(items)
+
+
 @pytest.fixture(scope="session")
 def server_settings(request, tmp_path_factory):
     """Servers that many tests share. A test that harms a server starts its own."""
@@ -34,28 +47,18 @@ def server_settings(request, tmp_path_factory):
         return
     with LocalServers(tmp_path_factory.mktemp("servers")) as servers:
         yield servers.settings().model_copy(update={"kafka_session_timeout": 4})
-
-
-@contextmanager
-def _galleries(server_settings, folder):
-    with ExitStack() as stack:
-
-        def new_gallery(**changes):
-            settings = server_settings.model_copy(update={"gallery": f"g-{secrets.token_hex(4)}"} | changes)
-            return stack.enter_context(Gallery(settings, folder))
-
-        yield new_gallery
+        servers.kafka.kill()  # a clean stop would flush every partition of every gallery
 
 
 @pytest.fixture
 def new_gallery(server_settings, tmp_path):
     """Call it for a `Gallery` with a fresh name, not yet created. Arguments replace fields of its `Settings`."""
-    with _galleries(server_settings, tmp_path) as factory:
+    with galleries(server_settings, tmp_path) as factory:
         yield factory
 
 
 @pytest.fixture(scope="module")
 def new_module_gallery(server_settings, tmp_path_factory):
     """The same for a whole module's tests, since a worker takes seconds to start."""
-    with _galleries(server_settings, tmp_path_factory.mktemp("gallery")) as factory:
+    with galleries(server_settings, tmp_path_factory.mktemp("gallery")) as factory:
         yield factory

@@ -1,9 +1,9 @@
 """What the service tests and benchmarks share: a gallery on real servers, and its workers as real processes."""
 
-from tests.harness.gallery import Gallery, random_faces
+from tests.harness.gallery import Gallery, galleries, random_faces
 from tests.harness.waiting import wait_for
 from tests.harness.worker import WorkerProcess
 
 KAFKA_CLIENTS = ("librdkafka", "kafka-python")
 
-__all__ = ["KAFKA_CLIENTS", "Gallery", "WorkerProcess", "random_faces", "wait_for"]
+__all__ = ["KAFKA_CLIENTS", "Gallery", "WorkerProcess", "galleries", "random_faces", "wait_for"]

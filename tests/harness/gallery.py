@@ -1,6 +1,7 @@
 import json
 import os
-from contextlib import ExitStack, closing, suppress
+import secrets
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 
 import numpy as np
@@ -137,3 +138,15 @@ class Gallery(ExitStack):
 
     def messages(self, topic):
         return [message for record in self.records(topic) for message in codec.decode(record.value).messages]
+
+
+@contextmanager
+def galleries(server_settings, folder):
+    """Gives a function that makes galleries with fresh names, and ends them all when it is left."""
+    with ExitStack() as stack:
+
+        def new_gallery(**changes):
+            settings = server_settings.model_copy(update={"gallery": f"g-{secrets.token_hex(4)}"} | changes)
+            return stack.enter_context(Gallery(settings, folder))
+
+        yield new_gallery

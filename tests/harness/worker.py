@@ -1,5 +1,6 @@
 import json
 import sys
+from functools import cached_property
 from urllib.error import HTTPError, URLError
 from urllib.request import ProxyHandler, build_opener
 
@@ -29,7 +30,7 @@ class WorkerProcess(Child):
         entries = (json.loads(line) for line in self.output().splitlines() if line[:1] + line[-1:] == "{}")
         return [entry for entry in entries if event in entry["event"]]
 
-    @property
+    @cached_property
     def address(self):
         def listening():
             self.check_alive()
@@ -42,6 +43,7 @@ class WorkerProcess(Child):
 
     def get(self, path):
         """(status, text)"""
+        self.check_alive()
         try:
             with _http.open(self.address + path, timeout=30) as response:
                 return response.status, response.read().decode()
@@ -57,7 +59,9 @@ class WorkerProcess(Child):
 
     def metric(self, name, **labels):
         """The sum of the samples that have this name and these labels."""
-        families = text_string_to_metric_families(self.get("/metrics")[1])
+        # Tests poll this, and parsing the whole page is slow.
+        lines = [line for line in self.get("/metrics")[1].splitlines() if line.startswith(name)]
+        families = text_string_to_metric_families("\n".join(lines))
         samples = [sample for family in families for sample in family.samples if sample.name == name]
         assert samples, f"no metric {name}"
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())

@@ -1,0 +1,24 @@
+"""Does once, side by side, what every test process on a new machine would otherwise wait for or repeat.
+
+python -m tests.harness.prepare
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from tempfile import TemporaryDirectory
+
+from faceleaf.index import train_index, warm_up
+from faceleaf.local import KafkaServer, RedisServer
+from tests.harness import random_faces
+
+
+def fetch(kind):
+    with TemporaryDirectory() as folder:
+        kind(folder).start().kill()
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor() as pool:
+        fetches = pool.map(fetch, [KafkaServer, RedisServer])
+        warm_up()
+        train_index(random_faces(3000, 32), "cosine")
+        list(fetches)
