@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import sys
 from contextlib import closing, contextmanager
 from functools import cached_property
 from http.client import HTTPConnection, HTTPSConnection
@@ -17,6 +18,9 @@ from faceleaf.gateway import keys
 from faceleaf.local import Child
 from tests.harness.waiting import wait_for
 from tests.harness.worker import FACELEAF
+
+STREAM = {"Accept": "text/event-stream"}
+_WITH_LIMITS = "from faceleaf.gateway import limits; vars(limits).update({}); import faceleaf.__main__"
 
 
 class Key(NamedTuple):
@@ -58,13 +62,17 @@ def form(photos, **fields):
 
 
 class GatewayProcess(Child):
-    """`faceleaf gateway` on a free port of loopback, with its JSON log in the file `log`."""
+    """`faceleaf gateway` on a free port of loopback, with its JSON log in the file `log`.
 
-    def __init__(self, gallery, *flags, env=None, tls=None):
+    `limits` replace values of `faceleaf.gateway.limits`.
+    """
+
+    def __init__(self, gallery, *flags, env=None, tls=None, limits=None):
         self.gallery, self.tls = gallery, tls
         self.log = gallery.folder / f"gateway-{secrets.token_hex(4)}.log"
         self.succeeded = set()  # operationIds
-        command = [*FACELEAF, "gateway", "--port", "0", "--log-format", "json", *map(str, flags)]
+        launcher = (sys.executable, "-c", _WITH_LIMITS.format(limits)) if limits else FACELEAF
+        command = [*launcher, "gateway", "--port", "0", "--log-format", "json", *map(str, flags)]
         with self.log.open("wb") as output:
             super().__init__(command, env=os.environ | gallery.env | (env or {}), stdout=output, stderr=output)
 

@@ -1,6 +1,7 @@
-"""Limits on a request's head. It is read before any key is checked, and uvicorn's fast parser sets none."""
+"""Limits that uvicorn does not set: on a request's head, which is read before any key, and on a caller's reading."""
 
 import asyncio
+from math import inf
 
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -17,10 +18,11 @@ _REFUSAL = (
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """Closes a connection whose head is too long or too slow."""
+    """Closes a connection whose head is too long or too slow, or whose caller has stopped reading."""
 
     _held = 0  # bytes that came since the parser last handed anything over
     _timer: asyncio.TimerHandle | None = None
+    _stall_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -28,7 +30,16 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timer()
+        self._stop_stall_timer()
         super().connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._abort_if_stalled()
+
+    def resume_writing(self) -> None:
+        self._stop_stall_timer()
+        super().resume_writing()
 
     def data_received(self, data: bytes) -> None:
         self._held += len(data)
@@ -57,3 +68,13 @@ class BoundedProtocol(HttpToolsProtocol):
         if self._timer:
             self._timer.cancel()
             self._timer = None
+
+    def _abort_if_stalled(self, unsent_before: float = inf) -> None:
+        if (unsent := self.transport.get_write_buffer_size()) < unsent_before:
+            self._stall_timer = self.loop.call_later(limits.STALLED_SECONDS, self._abort_if_stalled, unsent)
+        else:
+            self.transport.abort()  # `close` would wait to send the rest
+
+    def _stop_stall_timer(self) -> None:
+        if self._stall_timer:
+            self._stall_timer.cancel()

@@ -11,6 +11,8 @@ PHOTO_FACES = 256
 FORM_PHOTOS = 20
 FORM_BYTES = 64 * 2**20
 BODY_SECONDS = 120  # for a whole body to arrive
+STALLED_SECONDS = 30  # for a caller to take any more of an answer
+PHOTO_SECONDS = 120  # to wait for a process that reads photos, and again for it to read a request's
 
 REQUESTS_A_SECOND = 1000  # of one key, by default
 FAILURES_AT_ONCE, FAILURES_A_SECOND = 10, 0.2  # wrong keys from one address

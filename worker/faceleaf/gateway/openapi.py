@@ -27,7 +27,7 @@ _ERRORS = {
     429: "Too many requests. Retry-After says when to try again.",
     500: "A fault in Faceleaf.",
     503: "Kafka, Redis or the workers cannot serve this now, or the audit record could not be written.",
-    504: "No worker answered in time.",
+    504: "No worker answered in time, or the photos took too long to read.",
 }
 _VECTOR = {
     "description": "Numbers, or their little-endian float32 bytes: base64 in JSON, `bin` in msgpack.",

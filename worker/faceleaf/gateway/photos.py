@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from faceleaf import vision
-from faceleaf.errors import SetupError, Unavailable, WrongModel
+from faceleaf.errors import Overloaded, SetupError, Timeout, Unavailable, WrongModel
+from faceleaf.gateway import limits
 from faceleaf.gateway.background import SPAWN, become_background
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.replies import Fault
@@ -51,7 +52,10 @@ class Photos:
 
     def __init__(self, setup: PhotoSetup) -> None:
         self._setup = setup
-        self._pool: ProcessPoolExecutor | None = None  # started by the first photo
+        self._processes = [_PhotoProcess() for _ in range(setup.processes)]
+        self._idle = asyncio.LifoQueue[_PhotoProcess]()  # so that no more start than are needed at once
+        for process in self._processes:
+            self._idle.put_nowait(process)
         self._model, self._dim = "sface", 128
         try:
             vision.require_extra()
@@ -66,8 +70,8 @@ class Photos:
             self._model, self._dim = extractor.model, extractor.dim
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+        for process in self._processes:
+            process.kill()
 
     def suit(self, gallery: GallerySettings) -> bool:
         return self.is_installed and gallery.dim == self._dim and gallery.model in (None, self._model)
@@ -92,16 +96,47 @@ class Photos:
         return enrolled
 
     async def _run(self, task: str, *arguments: Any) -> Any:
-        pool = self._pool = self._pool or ProcessPoolExecutor(self._setup.processes, SPAWN, become_background)
         try:
-            result = await asyncio.wrap_future(pool.submit(_work, self._setup, task, *arguments))
-        except BrokenProcessPool:
-            if self._pool is pool:
-                self._pool = None
-            raise Unavailable("the process that reads photos ended; it may have run out of memory") from None
+            async with asyncio.timeout(limits.PHOTO_SECONDS):
+                process = await self._idle.get()
+        except TimeoutError:
+            raise Overloaded("the processes that read photos are all busy; try again shortly") from None
+        try:
+            result = await process.run(self._setup, task, *arguments)
+        finally:
+            self._idle.put_nowait(process)
         if isinstance(result, Fault):
             raise result.exception()
         return result
+
+
+class _PhotoProcess:
+    """Reads one request's photos at a time. It is a pool of one, so that killing it fails no other request."""
+
+    def __init__(self) -> None:
+        self._pool: ProcessPoolExecutor | None = None  # started by the first photo
+
+    async def run(self, *arguments: Any) -> Any:
+        self._pool = self._pool or ProcessPoolExecutor(1, SPAWN, become_background)
+        try:
+            async with asyncio.timeout(limits.PHOTO_SECONDS):
+                return await asyncio.wrap_future(self._pool.submit(_work, *arguments))
+        except TimeoutError:
+            self.kill()
+            raise Timeout(
+                f"the photos were not read within {limits.PHOTO_SECONDS} s; send fewer or smaller ones"
+            ) from None
+        except BrokenProcessPool:
+            self.kill()
+            raise Unavailable("the process that reads photos ended; it may have run out of memory") from None
+
+    def kill(self) -> None:
+        """The next photo starts another."""
+        if pool := self._pool:
+            self._pool = None
+            for process in list(pool._processes.values()):  # `kill_workers` needs Python 3.14
+                process.kill()
+            pool.shutdown(wait=False)
 
 
 def _work(*arguments: Any) -> Any:

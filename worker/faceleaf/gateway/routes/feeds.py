@@ -1,19 +1,18 @@
 """Alerts, rejections and the audit log."""
 
 from collections.abc import Callable, Sequence
-from contextlib import aclosing
 from itertools import compress
 from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple
 from starlette.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
 
 from faceleaf.gateway import bodies, history
 from faceleaf.gateway.alert_stream import AlertStream
 from faceleaf.gateway.audit import Act, AuditRecord
 from faceleaf.gateway.endpoints import GALLERY, Call, Fields, Limit, endpoint
+from faceleaf.gateway.event_stream import EVENT_STREAM, EventStream
 from faceleaf.gateway.history import Cursor
 from faceleaf.protocol import fields
 from faceleaf.protocol.alerts import Alert
@@ -22,7 +21,6 @@ from faceleaf.store.erasure_checks import are_erased
 
 Entry = TypeVar("Entry")
 
-_STREAM = "text/event-stream"
 _MOST_ALERTED_FACES = 100_000
 
 
@@ -70,7 +68,7 @@ class AuditPage(Struct):
     cursor: str | None
 
 
-@endpoint("GET", f"{GALLERY}/alerts", "monitor", query=AlertsQuery, answer=AlertsPage, other_media=_STREAM)
+@endpoint("GET", f"{GALLERY}/alerts", "monitor", query=AlertsQuery, answer=AlertsPage, other_media=EVENT_STREAM)
 async def get_alerts(call: Call) -> AlertsPage | StreamingResponse:
     """Alerts in pages, newest first, or as a live stream for `Accept: text/event-stream`.
 
@@ -80,7 +78,7 @@ async def get_alerts(call: Call) -> AlertsPage | StreamingResponse:
     """
     query = call.query(AlertsQuery)
     is_wanted = await _alert_filter(call, query)
-    if _STREAM in call.request.headers.get("accept", "") and call.request.method == "GET":
+    if EVENT_STREAM in call.request.headers.get("accept", "") and call.request.method == "GET":
         return await _stream(call, query, is_wanted)
 
     def are_wanted(alerts: list[Alert]) -> list[bool]:
@@ -157,18 +155,9 @@ async def _stream(call: Call, query: AlertsQuery, is_wanted: Callable[[Alert], b
     cursor = resumed.after or query.after
     stream = await gateway.lookups(lambda: AlertStream(gateway.cluster, call.gallery, cursor, query.since))
     await _before_showing(call, query, [], stream="opened")
-    events = stream.events(
-        is_wanted,
-        lambda: gateway.authenticator.is_still_valid(sender) and not gateway.stopping.is_set(),
-        lambda alerts: _before_showing(call, query, alerts, stream="sent"),
-    )
 
-    class Limited(StreamingResponse):
-        """Holds one of the key's stream slots while it runs."""
+    def is_allowed() -> bool:
+        return gateway.authenticator.is_still_valid(sender) and not gateway.stopping.is_set()
 
-        async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-            with gateway.stream_slots.held_by(sender.key.digest):
-                async with aclosing(events):
-                    await super().__call__(scope, receive, send)
-
-    return Limited(events, headers={"X-Accel-Buffering": "no"}, media_type=_STREAM)
+    events = stream.events(is_wanted, is_allowed, lambda alerts: _before_showing(call, query, alerts, stream="sent"))
+    return EventStream(events, gateway.stream_slots.held_by(sender.key.digest), is_allowed)
