@@ -1,87 +1,108 @@
-"""Every error that Faceleaf raises on purpose. A message names the cause and never holds a vector or a password."""
+"""Every error that Faceleaf raises on purpose. A message names the cause and never holds a vector or a password.
+
+Each class's docstring is its entry in docs/errors.md.
+"""
 
 
 class FaceleafError(Exception):
-    """`code` is the name of the error on the wire and in metrics."""
+    """A bug in Faceleaf, whose log says more; retry once. In Python it is the base of all the others."""
 
-    code = "internal"
+    code = "internal"  # the name on the wire and in metrics
 
 
 class BadInput(FaceleafError, ValueError):
-    """A message, file or argument that will be refused however often it is sent."""
+    """A message, file or argument is wrong, in a way that has no code of its own."""
 
     code = "bad_input"
 
 
 class Malformed(BadInput):
+    """The record is empty or is neither JSON nor msgpack, or a message is not a map."""
+
     code = "malformed"
 
 
 class BadField(BadInput):
+    """A field is missing, unknown, misspelt, of the wrong type or out of range."""
+
     code = "bad_field"
 
 
 class BadVector(BadInput):
+    """The vector has the wrong length, byte order or scale, holds NaN or infinity, or is all zeros under cosine."""
+
     code = "bad_vector"
 
 
 class WrongModel(BadInput):
+    """The gallery has a `model`, and the message names another or none."""
+
     code = "wrong_model"
 
 
 class LowQuality(BadInput):
+    """The face's `quality` is below the gallery's `min_quality`."""
+
     code = "low_quality"
 
 
 class TooLarge(BadInput):
+    """The input or its reply is past a limit. Send it in smaller parts."""
+
     code = "too_large"
 
 
 class Conflict(BadInput):
-    """An upsert would give a face that was named or watched someone else's vector."""
+    """An upsert would give a named or watched face someone else's vector. Use a new id, or `replace`."""
 
     code = "conflict"
 
 
 class Erased(BadInput):
-    """An upsert would bring back an erased face."""
+    """An upsert would bring back an erased face. `readmit` allows that."""
 
     code = "erased"
 
 
 class NotFound(FaceleafError, LookupError):
+    """There is no such face, person or picture."""
+
     code = "not_found"
 
 
 class Stale(FaceleafError):
-    """The worker could not show that its gallery was whole and recent. Worth retrying."""
+    """The worker is too far behind Kafka, or has not reached `after`. Retry."""
 
     code = "stale"
 
 
 class Overloaded(FaceleafError):
-    """The worker had no room or time for the request. Worth retrying."""
+    """The worker had no room or time for the request. Retry after a pause."""
 
     code = "overloaded"
 
 
 class Unavailable(FaceleafError):
-    """Kafka or Redis cannot be reached, or refused us."""
+    """Kafka, Redis or a slice's worker cannot be reached, or access was denied. Retry."""
 
     code = "unavailable"
 
 
 class Timeout(FaceleafError, TimeoutError):
+    """No worker replied in time. Retry."""
+
     code = "timeout"
 
 
 class SetupError(FaceleafError):
-    """The servers or settings need an operator; the message names the way out."""
+    """A setting, topic or server needs an operator. The message names the fix."""
 
     code = "setup"
 
 
 class NoGallery(SetupError):
+    """There is no gallery with that name."""
+
     code = "no_gallery"
 
 

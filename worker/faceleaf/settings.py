@@ -25,12 +25,16 @@ class Webhook(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    url: SecretStr
-    secret: SecretStr = Field(min_length=16)
-    gallery: str | None = Field(None, pattern=GALLERY_NAME, description="Unset: the setting `gallery`")
-    watchlists: list[str] = Field([], description="Only alerts for these; unset: all")
-    ca_file: FilePath | None = Field(None, description="Authority to trust, in place of the system's")
-    allow_http: bool = Field(False, description="Send alerts in the clear beyond loopback")
+    url: SecretStr = Field(description="Receives each alert as a JSON POST. Redirects are not followed")
+    secret: SecretStr = Field(
+        min_length=16, description="Signing key of 16 bytes or more: text, or `whsec_` and base64"
+    )
+    gallery: str | None = Field(
+        None, pattern=GALLERY_NAME, description="Whose alerts to send; if unset, the setting `gallery`"
+    )
+    watchlists: list[str] = Field([], description="Send only the alerts of these watchlists; if unset, all")
+    ca_file: FilePath | None = Field(None, description="CA certificate (PEM) to trust, in place of the system's")
+    allow_http: bool = Field(False, description="Allow an unencrypted `http://` URL beyond loopback")
 
     @property
     def signing_key(self) -> bytes:
@@ -63,22 +67,36 @@ class Settings(BaseSettings):
     )
 
     kafka: str = Field("127.0.0.1:9092", description="Kafka bootstrap servers, separated by commas")
-    redis: SecretStr = Field(SecretStr("redis://127.0.0.1:6379"), description="Redis URL")
-    gallery: str = Field("faces", pattern=GALLERY_NAME, description="Lower-case letters, digits and hyphens")
+    redis: SecretStr = Field(
+        SecretStr("redis://127.0.0.1:6379"), description="URL of a Redis, a Cluster node or Sentinels"
+    )
+    gallery: str = Field("faces", pattern=GALLERY_NAME, description="Up to 63 lower-case letters, digits and hyphens")
 
-    kafka_client: KafkaClient | None = Field(None, description="Unset: librdkafka, unless a setting needs the other")
-    kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    kafka_sasl_mechanism: Mechanism | None = None
-    kafka_username: str | None = None
-    kafka_password: SecretStr | None = None
-    kafka_token_provider: str | None = Field(None, description="For OAUTHBEARER: module:Class of a token provider")
-    kafka_ca_file: FilePath | None = Field(None, description="Authority to trust, in place of the system's")
-    kafka_cert_file: FilePath | None = Field(None, description="Client certificate")
-    kafka_key_file: FilePath | None = Field(None, description="Key of the client certificate")
-    kafka_session_timeout: float = Field(6, ge=1, description="Seconds until a silent worker's partitions move")
-    kafka_options: dict[str, Any] = Field({}, repr=False, description="More connection options for kafka-python")
+    kafka_client: KafkaClient | None = Field(
+        None, description="Kafka library; if unset, librdkafka unless a setting needs the other"
+    )
+    kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = Field(
+        "PLAINTEXT", description="As Kafka's `security.protocol`"
+    )
+    kafka_sasl_mechanism: Mechanism | None = Field(None, description="As Kafka's `sasl.mechanism`")
+    kafka_username: str | None = Field(None, description="User name for PLAIN and SCRAM")
+    kafka_password: SecretStr | None = Field(None, description="Password for PLAIN and SCRAM")
+    kafka_token_provider: str | None = Field(
+        None, description="For OAUTHBEARER: `module:Class` of a kafka-python `AbstractTokenProvider`, with no arguments"
+    )
+    kafka_ca_file: FilePath | None = Field(None, description="CA certificate (PEM) to trust, in place of the system's")
+    kafka_cert_file: FilePath | None = Field(None, description="Client certificate (PEM), for mutual TLS")
+    kafka_key_file: FilePath | None = Field(None, description="Its private key, unless that is in the same file")
+    kafka_session_timeout: float = Field(
+        6, ge=1, description="Seconds until a silent worker's partitions move; at least `group.min.session.timeout.ms`"
+    )
+    kafka_options: dict[str, Any] = Field(
+        {}, repr=False, description="Other kafka-python connection options, such as `ssl_password`"
+    )
 
-    webhooks: dict[Annotated[str, Field(pattern=GALLERY_NAME)], Webhook] = Field({}, description="By name")
+    webhooks: dict[Annotated[str, Field(pattern=GALLERY_NAME)], Webhook] = Field(
+        {}, description="Where gateways send alerts, by name"
+    )
 
     @property
     def kafka_servers(self) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from faceleaf.cli import commands
+from faceleaf.cli.overview import JOBS
 from faceleaf.errors import FaceleafError
 
 # A trailing underscore lets a module be named after a keyword.
@@ -25,6 +26,12 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"{commands.__name__}.{_MODULES[cmd_name]}").command
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for job, summaries in JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in summaries.items()])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -38,4 +45,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="faceleaf")
 def main() -> None:
-    """Streaming 1:N face search on Kafka and Redis."""
+    """Streaming 1:N face search on Kafka and Redis.
+
+    `faceleaf COMMAND --help` gives a command's options, with examples.
+    """

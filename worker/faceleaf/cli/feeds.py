@@ -35,10 +35,15 @@ class Following(NamedTuple):
 def feed_options(function: Callable[..., None]) -> Callable[..., None]:
     """Gives a command `following`."""
 
-    @click.option("--since", metavar="TIME", help=f"Start then: {SPELLINGS}.  [default: now]")
-    @click.option("--timezone", metavar="ZONE", help="Of a time that names none.  [default: local]")
-    @click.option("--count", type=click.IntRange(1), help="Stop after this many.")
-    @click.option("--seconds", type=click.FloatRange(0), help="Stop after this long; 0 prints what is there and stops.")
+    @click.option("--since", metavar="TIME", help=f"Start from this time: {SPELLINGS}.  [default: now]")
+    @click.option("--timezone", metavar="ZONE", help="Time zone for a --since that names none.  [default: local]")
+    @click.option("--count", type=click.IntRange(1), metavar="N", help="Stop after this many.")
+    @click.option(
+        "--seconds",
+        type=click.FloatRange(0),
+        metavar="SECONDS",
+        help="Stop after this long; 0 prints what is there and stops.",
+    )
     @click.option("--json", "as_json", is_flag=True, help="Print each as a line of JSON.")
     @wraps(function)
     def run(

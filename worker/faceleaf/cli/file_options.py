@@ -39,12 +39,16 @@ def reading_options(function: Callable[..., None]) -> Callable[..., None]:
         metavar="FIELD=NAME",
         multiple=True,
         callback=pairs,
-        help="The file's name for a field, as in person=employee.",
+        help="Read a field from this column, as in person=employee. Repeatable.",
     )
-    @click.option("--timezone", metavar="ZONE", help="Of times that name none, such as UTC or Europe/Paris.")
-    @click.option("--time-format", metavar="FORM", help="Of times that are not ISO 8601, such as '%d/%m/%Y %H:%M'.")
-    @click.option("--encoding", metavar="NAME", default="utf-8", show_default=True, help="Of a text file.")
-    @click.option("--missing", metavar="TEXT", multiple=True, help="What stands for no value, such as NA or -1.")
+    @click.option("--timezone", metavar="ZONE", help="Time zone for times that name none, such as UTC or Europe/Paris.")
+    @click.option(
+        "--time-format", metavar="FORM", help="Format of times that are not ISO 8601, such as '%d/%m/%Y %H:%M'."
+    )
+    @click.option("--encoding", metavar="NAME", default="utf-8", show_default=True, help="Encoding of a text file.")
+    @click.option(
+        "--missing", metavar="TEXT", multiple=True, help="Text that stands for no value, such as NA or -1. Repeatable."
+    )
     @wraps(function)
     def run(
         columns: dict[str, str],

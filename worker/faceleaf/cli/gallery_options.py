@@ -7,6 +7,7 @@ import click
 from pydantic import ByteSize, TypeAdapter
 
 from faceleaf.errors import BadField
+from faceleaf.protocol.gallery import GallerySettings
 
 _OFF = "off"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -33,26 +34,36 @@ _DURATION = _OrOff("time", _seconds, "90s, 15m, 12h or 30d")
 _SIZE = _OrOff("size", TypeAdapter(ByteSize).validate_python, "4GiB")
 _NUMBER = _OrOff("number", float, "0.5")
 
+
+def _setting(flag: str, kind: Any, meaning: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """The default is only shown: a flag that is left out must change nothing."""
+    default = GallerySettings.model_fields[flag.removeprefix("--").replace("-", "_")].default
+    unit = "s" if kind is _DURATION else ""
+    return click.option(
+        flag, type=kind, help=f"{meaning}  [default: {_OFF if default is None else f'{default}{unit}'}]"
+    )
+
+
 _OPTIONS = [
-    click.option("--max-distance", type=float, help="Threshold: the largest distance that is a match."),
-    click.option("--min-similarity", type=float, help="The same as a cosine similarity: 0.6 is distance 0.4."),
-    click.option("--no-threshold", is_flag=True, help="Always return the k nearest, however far."),
-    click.option("--recall", type=float, help="Recall target.  [default: 0.99]"),
-    click.option(
-        "--rebuild-fraction", type=float, help="Share of changed faces that starts a rebuild.  [default: 0.2]"
+    click.option("--max-distance", type=float, help="Threshold: the largest distance that counts as a match."),
+    click.option("--min-similarity", type=float, help="The threshold as a cosine similarity: 0.6 is distance 0.4."),
+    click.option("--no-threshold", is_flag=True, help="Always return the k nearest faces, however far they are."),
+    _setting("--recall", float, "Share of an exact search's matches that the index should find. 1 is exact search."),
+    _setting("--rebuild-fraction", float, "Rebuild the index once this share of the faces has changed."),
+    _setting("--tree", click.Choice(["lk", "svm"]), "How the index clusters faces: L-K means tree, or k-means-SVM."),
+    _setting("--max-staleness", _DURATION, "How far an answer may be behind Kafka, at least 1s."),
+    _setting(
+        "--memory-budget", _SIZE, "Memory for a search worker, at least 512MiB. It then reads vectors from Redis."
     ),
-    click.option("--tree", type=click.Choice(["lk", "svm"]), help="Kind of cluster tree.  [default: lk]"),
-    click.option("--max-staleness", type=_DURATION, help="How far an answer may be behind Kafka.  [default: 30s]"),
-    click.option("--memory-budget", type=_SIZE, help="Workers keep only codes, and read vectors from Redis; or off."),
-    click.option("--min-quality", type=_NUMBER, help="Refuse faces of lower quality; or off."),
-    click.option("--unnamed-lifetime", type=_DURATION, help="Remove faces without a person after this; or off."),
-    click.option(
-        "--alert-cooldown", type=_DURATION, help="Pause between a person's alerts at a camera.  [default: 60s]"
+    _setting("--min-quality", _NUMBER, "Refuse faces and sightings whose quality is lower."),
+    _setting(
+        "--unnamed-lifetime", _DURATION, "Delete unnamed, unwatched faces at this age, even those already stored."
     ),
+    _setting("--alert-cooldown", _DURATION, "Least time between alerts for one person and watchlist at one camera."),
     click.option(
         "--thumbnails/--no-thumbnails",
         default=None,
-        help="Keep a small picture of each face and alert. Turning it off removes them.  [default: off]",
+        help="Keep a small picture of each face and alert. Turning it off deletes them.  [default: off]",
     ),
 ]
 

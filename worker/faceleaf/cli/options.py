@@ -13,10 +13,17 @@ from faceleaf.settings import Settings
 def with_settings(function: Callable[..., None]) -> Callable[..., None]:
     """Add the connection flags to a command, which receives them as its `settings` argument."""
 
-    @click.option("--kafka", metavar="HOST:PORT", help="Kafka bootstrap servers [FACELEAF_KAFKA].")
-    @click.option("--redis", metavar="URL", help="Redis URL [FACELEAF_REDIS].")
-    @click.option("--gallery", metavar="NAME", help="Gallery name; default: faces [FACELEAF_GALLERY].")
-    @click.option("--config", type=click.Path(path_type=Path), help="TOML file of settings [FACELEAF_CONFIG].")
+    @click.option(
+        "--kafka", metavar="HOST:PORT", help="Kafka bootstrap servers, separated by commas.  [env var: FACELEAF_KAFKA]"
+    )
+    @click.option("--redis", metavar="URL", help="Redis URL.  [env var: FACELEAF_REDIS]")
+    @click.option("--gallery", metavar="NAME", help="Gallery name.  [env var: FACELEAF_GALLERY; default: faces]")
+    @click.option(
+        "--config",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="TOML file of settings.  [env var: FACELEAF_CONFIG]",
+    )
     @wraps(function)
     def run(kafka: str | None, redis: str | None, gallery: str | None, config: Path | None, **others: Any) -> None:
         function(settings=Settings.load(config, kafka=kafka, redis=redis, gallery=gallery), **others)

@@ -23,7 +23,7 @@ models_option = click.option(
     "--models",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     envvar="FACELEAF_MODELS",
-    help="Folder with YuNet and SFace; default: from Hugging Face [FACELEAF_MODELS].",
+    help="Folder with YuNet and SFace, in place of a download.  [env var: FACELEAF_MODELS]",
 )
 
 
@@ -78,7 +78,7 @@ def photo_options(function: Callable[..., None]) -> Callable[..., None]:
         "--extractor",
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
         envvar="FACELEAF_EXTRACTOR",
-        help="A file from `faceleaf pca`, to use in place of SFace [FACELEAF_EXTRACTOR].",
+        help="A file from `faceleaf pca`, to use in place of SFace.  [env var: FACELEAF_EXTRACTOR]",
     )
     @wraps(function)
     def run(models: Path | None, extractor: Path | None, sheet: Path | None = None, **others: Any) -> None:
@@ -95,5 +95,5 @@ def photo_search_options(function: Callable[..., None]) -> Callable[..., None]:
         "--sheet",
         type=click.Path(dir_okay=False, path_type=Path),
         metavar="OUT.png",
-        help="Draw a photo beside its exact matches and the index's.",
+        help="Draw each face of the photo beside its exact matches and the index's.",
     )(photo_options(function))

@@ -27,8 +27,15 @@ def _positions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -
 def threshold_options(function: Callable[..., None]) -> Callable[..., None]:
     """Gives a command `max_distance` and `min_similarity`, of which at most one is set."""
 
-    @click.option("--max-distance", type=click.FloatRange(0), help="The threshold.  [default: the gallery's]")
-    @click.option("--min-similarity", type=click.FloatRange(-1, 1), help="The threshold as a cosine similarity.")
+    @click.option(
+        "--max-distance",
+        type=click.FloatRange(0),
+        metavar="D",
+        help="Threshold: the largest distance that is a match.  [default: the gallery's]",
+    )
+    @click.option(
+        "--min-similarity", type=click.FloatRange(-1, 1), metavar="S", help="The threshold as a cosine similarity."
+    )
     @wraps(function)
     def run(max_distance: float | None, min_similarity: float | None, **others: Any) -> None:
         if max_distance is not None and min_similarity is not None:
@@ -41,25 +48,59 @@ def threshold_options(function: Callable[..., None]) -> Callable[..., None]:
 def request_options(function: Callable[..., None]) -> Callable[..., None]:
     """Gives a command `request`: `Client.search`'s options. Goes under `reading_options`."""
 
-    @click.option("-k", "--k", type=click.IntRange(1, limits.MAX_K), help=f"Most matches.  [default: {DEFAULT_K}]")
+    @click.option(
+        "-k",
+        "--k",
+        type=click.IntRange(1, limits.MAX_K),
+        metavar="N",
+        help=f"Most matches to return for each query.  [default: {DEFAULT_K}]",
+    )
     @threshold_options
-    @click.option("--by", type=click.Choice(["face", "person"]), help="person: each named person's best face.")
-    @click.option("--camera", metavar="NAME", multiple=True, help="Only faces from these cameras.")
-    @click.option("--person", metavar="NAME", multiple=True, help="Only these people's faces.")
-    @click.option("--named/--unnamed", default=None, help="Only faces with a person, or without.")
     @click.option(
-        "--tag", "tags", metavar="KEY=VALUE", multiple=True, callback=pairs, help="Only faces with all these."
+        "--by",
+        type=click.Choice(["face", "person"]),
+        help="With person, return only the best face of each named person.",
     )
-    @click.option("--since", metavar="TIME", help=f"Only faces seen from then: {SPELLINGS}.")
-    @click.option("--until", metavar="TIME", help="Only faces seen up to then; a date includes its whole day.")
-    @click.option("--recall", type=click.FloatRange(0, 1, min_open=True), help="Target.  [default: the gallery's]")
-    @click.option("--leaves", type=click.IntRange(1), help="Read this many nearest leaves.")
-    @click.option("--exact", is_flag=True, help="Scan every face.")
+    @click.option("--camera", metavar="NAME", multiple=True, help="Only faces from this camera. Repeatable.")
+    @click.option("--person", metavar="NAME", multiple=True, help="Only this person's faces. Repeatable.")
     @click.option(
-        "--after", metavar="PARTITION:OFFSET", multiple=True, callback=_positions, help="Wait for this event."
+        "--named/--unnamed", default=None, help="Only faces that have a person, or only those that have none."
     )
     @click.option(
-        "--max-staleness-ms", type=click.FloatRange(0), help="How old the answer may be.  [default: the gallery's]"
+        "--tag",
+        "tags",
+        metavar="KEY=VALUE",
+        multiple=True,
+        callback=pairs,
+        help="Only faces with this tag. Repeatable; all must match.",
+    )
+    @click.option("--since", metavar="TIME", help=f"Only faces seen from this time: {SPELLINGS}.")
+    @click.option("--until", metavar="TIME", help="Only faces seen up to this time; a date includes its whole day.")
+    @click.option(
+        "--recall",
+        type=click.FloatRange(0, 1, min_open=True),
+        metavar="R",
+        help="Recall target.  [default: the gallery's]",
+    )
+    @click.option(
+        "--leaves",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Scan this many leaves (Faiss's nprobe), with no recall target.",
+    )
+    @click.option("--exact", is_flag=True, help="Compare with every face, without the index.")
+    @click.option(
+        "--after",
+        metavar="PARTITION:OFFSET",
+        multiple=True,
+        callback=_positions,
+        help="Wait until this record of the events topic has taken effect. Repeatable.",
+    )
+    @click.option(
+        "--max-staleness-ms",
+        type=click.FloatRange(0),
+        metavar="MS",
+        help="How far the answer may be behind Kafka.  [default: the gallery's]",
     )
     @wraps(function)
     def run(**others: Any) -> None:

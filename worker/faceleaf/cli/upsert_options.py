@@ -6,6 +6,8 @@ import click
 
 
 def upsert_options(function: Callable[..., None]) -> Callable[..., None]:
-    readmit = click.option("--readmit", is_flag=True, help="Store faces although they were erased, for good.")
-    replace = click.option("--replace", is_flag=True, help="Replace stored faces whole, with later names and watches.")
+    readmit = click.option(
+        "--readmit", is_flag=True, help="Store faces even if they were erased, and accept them from now on."
+    )
+    replace = click.option("--replace", is_flag=True, help="Overwrite stored faces, dropping later names and watches.")
     return readmit(replace(function))

@@ -66,7 +66,10 @@ class Metrics:
     def __init__(self) -> None:
         self.ready = _gauge("ready", "1 while the worker is ready", "role")
         self.slice_missing = Reading(
-            "faceleaf_slice_missing", "1 for each slice that requests fail for want of", ["slice"], registry=None
+            "faceleaf_slice_missing",
+            "1 for each slice that has no ready worker, while requests fail",
+            ["slice"],
+            registry=None,
         )
         self.errors = _counter(
             "errors",
@@ -78,25 +81,29 @@ class Metrics:
             "events", "Events stored", op=("upsert", "update", "delete", "label", "rename", "watch", "unwatch", "erase")
         )
         self.rejections = _counter("rejections", "Events and sightings refused", code=_REFUSALS)
-        self.ingest_seconds = _histogram("ingest_seconds", "Time to check, assign and store one batch of events")
+        self.ingest_seconds = _histogram("ingest_seconds", "Time to validate, index and store one batch of events")
         self.ingest_lag = _reading(
             "ingest_lag_records", "Records in the events topic that have not taken effect in Redis"
         )
 
         self.requests = _counter(
-            "requests", "Requests by outcome: ok, an error code, or shed", outcome=("ok", "shed", *BY_CODE)
+            "requests",
+            "Requests by outcome: ok, an error code, or shed (expired before it was read)",
+            outcome=("ok", "shed", *BY_CODE),
         )
         self.search_seconds = _batch_histogram(
             "search_seconds", "Time from reading a request to handing its reply to Kafka"
         )
         self.search_stage_seconds = _batch_histogram(
             "search_stage_seconds",
-            "Time a record or batch of requests spends in: queue, decode, wait, index, reply",
+            "Time that a batch of requests spends in each stage: queue, decode, wait, index, reply",
             "stage",
         )
         self.replies_dropped = _counter("replies_dropped", "Replies that could not be sent", cause=("address", "kafka"))
 
-        self.recall = _unknown("search_recall", "Share of the exact answer returned, over recently re-checked searches")
+        self.recall = _unknown(
+            "search_recall", "Recall of the sampled searches that were recently re-checked by an exact scan"
+        )
         self.recall_target = _unknown("recall_target", "The gallery's recall target")
         self.recall_checks = _counter("recall_checks", "Searches re-checked by an exact scan")
         self.recall_expected = _counter("recall_expected", "Matches in the exact answers of re-checked searches")
@@ -105,7 +112,7 @@ class Metrics:
         self.compared = _counter(
             "compared", "Searches by vector, and sightings, that were compared with faces", source=_SOURCES
         )
-        self.matched = _counter("matched", "Those of them that had a match", source=_SOURCES)
+        self.matched = _counter("matched", "Searches by vector, and sightings, that had a match", source=_SOURCES)
         self.best_distance = _batch_histogram(
             "best_distance",
             "Distance to a search's best match, or from a sighting to the nearest watched face",
@@ -114,13 +121,12 @@ class Metrics:
         )
         self.identification_trials = _counter(
             "identification_trials",
-            "Named faces searched for with themselves left out, "
-            "by whether their person came first within the threshold",
+            "Leave-one-out searches for named faces, by whether the right person came first within the threshold",
             outcome=("found", "missed"),
         )
         self.stranger_trials = _counter(
             "stranger_trials",
-            "Named faces searched for with their whole person left out, by whether anyone matched",
+            "Searches for named faces with all that person's faces left out, by whether anyone matched",
             outcome=("no_match", "false_match"),
         )
 
@@ -128,23 +134,27 @@ class Metrics:
         self.calibrated_faces = _reading(
             "calibrated_faces", "Faces in the gallery when its threshold was calibrated; 0 if never"
         )
-        self.staleness = _gauge("mirror_staleness_seconds", "Time since the replica last held every acknowledged event")
+        self.staleness = _gauge("mirror_staleness_seconds", "How far the replica may be behind Kafka")
         self.max_staleness = _unknown("max_staleness_seconds", "Staleness past which requests get the error `stale`")
         self.mirror_loads = _counter("mirror_loads", "Times that the whole gallery was read from Redis")
-        self.generation = _gauge("index_generation", "Generation of the index in use")
-        self.leaves = _gauge("index_leaves", "Leaves in the index")
+        self.generation = _gauge("index_generation", "Generation of the index in use; it rises with each rebuild")
+        self.leaves = _gauge("index_leaves", "Leaves (inverted lists) in the index")
         self.leaf_size = _gauge("index_leaf_entries", "Entries in a leaf, at a quantile of the leaves", "quantile")
         self.index_bytes = _gauge("index_bytes", "Memory that the index holds")
 
         self.rebuild_progress = _reading(
-            "rebuild_progress", "Changes since the last build, as a share of those that start the next"
+            "rebuild_progress", "Progress toward the next index rebuild, which is due at 1"
         )
-        self.rebuilding = _reading("rebuilding", "1 while any builder holds the lease")
+        self.rebuilding = _reading("rebuilding", "1 while any worker is rebuilding the index")
         self.rebuilds = _counter("rebuilds", "Rebuilds that this worker ran", outcome=("ok", "failed"))
         self.rebuild_seconds = _reading("last_rebuild_seconds", "How long the latest generation took to build")
 
         self.sightings = _counter("sightings", "Sightings checked against the watchlists")
-        self.alerts = _counter("alerts", "Watchlist matches", outcome=("sent", "cooling_down"))
+        self.alerts = _counter(
+            "alerts",
+            "Watchlist matches, by whether an alert was sent or the cool-down held it back",
+            outcome=("sent", "cooling_down"),
+        )
         self.alert_seconds = _histogram(
             "alert_seconds", "Time from Kafka's append of a sighting to the raising of its alert"
         )
@@ -155,7 +165,9 @@ class Metrics:
             "watched_faces", "Faces on a watchlist, whose vectors every search worker keeps in memory"
         )
 
-        self.last_export = _reading("last_export_timestamp_seconds", "When the latest export was taken; 0 if never")
+        self.last_export = _reading(
+            "last_export_timestamp_seconds", "When the latest snapshot was exported; 0 if never"
+        )
         self.retention = _unknown("events_retention_seconds", "How long Kafka keeps events")
         self.redis_used = _reading("redis_used_bytes", "Memory used on the Redis node that is nearest its limit")
         self.redis_limit = _reading(

@@ -14,7 +14,13 @@ from faceleaf.settings import Settings
 @feed_options
 @with_settings
 def command(settings: Settings, following: Following) -> None:
-    """Print watchlist alerts as they come, each once, until interrupted."""
+    """Print watchlist alerts as they are raised, until interrupted. An alert that Kafka repeats is printed once.
+
+    \b
+    Examples:
+      faceleaf alerts
+      faceleaf alerts --since 1d --seconds 0 --json
+    """
     with Client(settings=settings) as client:
         alerts = client.alerts(following.since, following.seconds)
         click.echo(f"following the alerts of {settings.gallery}", err=True)

@@ -26,17 +26,22 @@ if TYPE_CHECKING:
     type=click.FloatRange(0.0001, 0.5),
     default=0.01,
     show_default=True,
-    help="Share of strangers that may match someone: 0.01 is 1%.",
+    metavar="RATE",
+    help="Share of strangers who may match someone: 0.01 is 1%.",
 )
 @click.option(
     "--probes",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="File of camera faces to search with. A row without a person counts as a stranger.",
 )
-@click.option("--model", help="Embedding model of the probes that name none.")
-@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw the curve as .png, .svg or .pdf.")
-@click.option("--save", is_flag=True, help="Make the threshold the gallery's.")
-@click.option("--yes", is_flag=True, help="Save it although it misses most people.")
+@click.option("--model", metavar="NAME", help="The embedding model that made the probes, for rows that name none.")
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Plot misses against false matches, as .png, .svg or .pdf.",
+)
+@click.option("--save", is_flag=True, help="Make the result the gallery's threshold.")
+@click.option("--yes", is_flag=True, help="With --save: do not ask, even if the threshold misses most people.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @reading_options
 @with_settings
@@ -51,7 +56,15 @@ def command(
     as_json: bool,
     reading: Reading,
 ) -> None:
-    """Find the threshold for a false-match rate, from the named faces or a file of camera faces."""
+    """Find the match threshold that gives a false-match rate.
+
+    It measures on the gallery's named faces, or on a file of camera faces. Nothing changes without --save.
+
+    \b
+    Examples:
+      faceleaf calibrate --false-match-rate 0.01 --plot curve.png
+      faceleaf calibrate --probes door-camera.parquet --save
+    """
     from faceleaf.cli import calibration_report
     from faceleaf.jobs.calibrating import calibrate, file_faces
 

@@ -25,26 +25,65 @@ _POSITIVE = click.FloatRange(0, min_open=True)
     "--send",
     type=click.Choice(["sightings", "events", "both"]),
     default="sightings",
-    help="Sightings are checked against the watchlists and not stored; events are stored.",
+    help="Sightings are checked against the watchlists and not stored. Events are stored in the gallery.",
 )
-@click.option("--camera", "name", metavar="NAME", help="Default: the file's name, the device or the URL's host.")
-@click.option("--fps", type=click.FloatRange(0.01, 1000), default=5, help="Frames to examine a second.")
-@click.option("--min-face", type=click.IntRange(20), default=40, help="Ignore faces fewer pixels wide.")
-@click.option("--gap", type=_POSITIVE, default=2, help="Seconds unseen that end a visit.")
-@click.option("--max-wait", type=_POSITIVE, default=2, help="Seconds until a live visit is sent, if it goes on.")
-@click.option("--start", type=datetime.fromisoformat, metavar="TIME", help="When a recording began, in ISO 8601.")
+@click.option(
+    "--camera",
+    "name",
+    metavar="NAME",
+    help="The camera's name.  [default: the file's name, the device or the URL's host]",
+)
+@click.option(
+    "--fps",
+    type=click.FloatRange(0.01, 1000),
+    default=5,
+    metavar="N",
+    help="Frames to examine a second. A live source skips frames if the machine is too slow.",
+)
+@click.option(
+    "--min-face",
+    type=click.IntRange(20),
+    default=40,
+    metavar="PIXELS",
+    help="Ignore faces that are narrower than this.",
+)
+@click.option(
+    "--gap",
+    type=_POSITIVE,
+    default=2,
+    metavar="SECONDS",
+    help="A visit ends when its face has not been seen for this long.",
+)
+@click.option(
+    "--max-wait",
+    type=_POSITIVE,
+    default=2,
+    metavar="SECONDS",
+    help="Send a live visit after this long, even if it has not ended.",
+)
+@click.option(
+    "--start",
+    type=datetime.fromisoformat,
+    metavar="TIME",
+    help="When a recording began, in ISO 8601. Without it, its faces have no seen_at.",
+)
 @photo_options
 @with_settings
 def command(
     settings: Settings, photos: PhotoOptions, source: str, name: str | None, start: datetime | None, **tuning: Any
 ) -> None:
-    """Send the best frame of each visit that SOURCE shows.
+    """Detect faces in a video or camera stream, and send the best frame of each visit.
 
-    SOURCE is a video file, a device's number or a stream's URL. Give one that holds a password as FACELEAF_SOURCE,
-    which keeps it out of the process list.
+    SOURCE is a video file, a capture device's number or a stream's URL. Give a URL that holds a password as
+    FACELEAF_SOURCE, which keeps it out of the process list.
 
-    Each visit that the gallery refuses is named, with the cause, and makes the status 3. If it would refuse them all,
-    the camera stops.
+    Each visit that the gallery refuses is reported with the cause, and makes the exit status 3. If the gallery would
+    refuse them all, the command stops.
+
+    \b
+    Examples:
+      faceleaf camera rtsp://door.example/stream --camera door
+      faceleaf camera lobby.mp4 --send events --start 2024-03-05T14:30:00Z
     """
     if click.get_current_context().args:
         raise click.UsageError("give one SOURCE, in quotes if it has spaces")

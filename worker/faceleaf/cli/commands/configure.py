@@ -14,7 +14,16 @@ from faceleaf.store import Store
 @adjustable_options
 @with_settings
 def command(settings: Settings, **flags: Any) -> None:
-    """Change a gallery's adjustable settings while it runs, and print them all."""
+    """Change a gallery's settings while it runs.
+
+    It lists the changes on standard error, and prints all the settings as JSON. If one value is bad, nothing changes.
+    To clear a memory budget, minimum quality or lifetime, give it the value off.
+
+    \b
+    Examples:
+      faceleaf configure
+      faceleaf configure --min-similarity 0.55 --unnamed-lifetime 30d
+    """
     store = Store.open(settings)
     before = after = store.settings
     if changes := given_settings(flags, before.metric):

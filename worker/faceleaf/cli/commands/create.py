@@ -16,19 +16,44 @@ from faceleaf.store.store import read_head
 
 
 @click.command()
-@click.option("--dim", type=int, help="Numbers in a vector.  [required for a new gallery]")
-@click.option("--metric", type=click.Choice(["cosine", "l2", "l1"]), help="[required for a new gallery]")
-@click.option("--model", help="Embedding model that every vector must name.")
+@click.option("--dim", type=int, help="Dimension: how many numbers a vector has.")
+@click.option(
+    "--metric",
+    type=click.Choice(["cosine", "l2", "l1"]),
+    help="Distance: cosine is 1 - similarity, l2 is Euclidean (not squared), and l1 is Manhattan.",
+)
+@click.option(
+    "--model", metavar="NAME", help="Name of the embedding model. Vectors that name another, or none, are refused."
+)
 @adjustable_options
-@click.option("--partitions", type=click.IntRange(1, MAX_PARTITIONS), default=DEFAULT_PARTITIONS, show_default=True)
-@click.option("--shards", type=int, help="Key groups; use several for a Redis Cluster.  [default: 1]")
-@click.option("--accept-loss", is_flag=True, help="Adopt an events topic whose oldest records are gone.")
-@click.option("--print-topics", is_flag=True, help="Only list the topics and the least ACLs, for an administrator.")
+@click.option(
+    "--partitions",
+    type=click.IntRange(1, MAX_PARTITIONS),
+    default=DEFAULT_PARTITIONS,
+    show_default=True,
+    metavar="N",
+    help="Partitions of the events, search, replies and sightings topics.",
+)
+@click.option(
+    "--shards", type=int, help="Groups of Redis keys. On a Redis Cluster, use several for each primary.  [default: 1]"
+)
+@click.option(
+    "--accept-loss", is_flag=True, help="After Redis was lost, go on although Kafka cannot replay the whole gallery."
+)
+@click.option(
+    "--print-topics", is_flag=True, help="Only print the topics and least-privilege ACLs, for an administrator."
+)
 @with_settings
 def command(settings: Settings, partitions: int, accept_loss: bool, print_topics: bool, **flags: Any) -> None:
-    """Create a gallery and its topics, or adopt existing ones. Harmless to repeat.
+    """Create a gallery and its Kafka topics. Topics that already exist are used as they are. Safe to repeat.
 
-    After Redis was lost it needs no settings: the gallery comes back with its last ones, and workers replay its events.
+    A new gallery needs --dim, --metric and a threshold. After Redis was lost, run it with no settings: the gallery gets
+    its last ones back, and workers replay its events.
+
+    \b
+    Examples:
+      faceleaf create --dim 512 --metric cosine --min-similarity 0.5 --model my-model
+      faceleaf create --print-topics --gallery lobby
     """
     if print_topics:
         click.echo("\n".join(acls.order_sheet(settings.gallery, partitions)))

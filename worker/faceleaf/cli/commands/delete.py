@@ -10,6 +10,11 @@ from faceleaf.settings import Settings
 @face_ids
 @with_settings
 def command(settings: Settings, ids: tuple[str, ...]) -> None:
-    """Remove stored faces, and wait until they are gone. Unlike erased faces, they can be stored again."""
+    """Delete faces by id, and wait until they are gone. Unlike erased faces, they can be stored again.
+
+    \b
+    Example:
+      faceleaf delete door-17 door-18
+    """
     with current_client(settings) as client:
         report_change(delete_faces(client, ids), "deleted")

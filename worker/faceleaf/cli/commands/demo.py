@@ -16,13 +16,25 @@ if TYPE_CHECKING:
     "--faces",
     "path",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Your own face vectors, in any format that `import` reads.  [default: generated faces]",
+    help="Your own vectors, in any format that `faceleaf import` reads.  [default: generated faces]",
 )
-@click.option("--metric", type=click.Choice(["cosine", "l2", "l1"]), default="cosine", show_default=True)
-@click.option("--max-distance", type=float, help="Threshold.  [default: 0.5 under cosine, otherwise none]")
-@click.option("--keep", is_flag=True, help="Leave everything running afterwards, with a gateway, until Ctrl-C.")
+@click.option(
+    "--metric",
+    type=click.Choice(["cosine", "l2", "l1"]),
+    default="cosine",
+    show_default=True,
+    help="How distance is measured.",
+)
+@click.option("--max-distance", type=float, help="Match threshold.  [default: 0.5 under cosine, otherwise none]")
+@click.option("--keep", is_flag=True, help="Leave everything running afterwards, with the console, until Ctrl-C.")
 def command(path: Path | None, metric: str, max_distance: float | None, keep: bool) -> None:
-    """Run the whole job on a private Kafka and Redis, and print what it measured."""
+    """Start a temporary Kafka, Redis and worker, store and search faces, and print what was measured.
+
+    \b
+    Examples:
+      faceleaf demo --keep
+      faceleaf demo --faces vectors.npy --max-distance 0.4
+    """
     from faceleaf.demo import faces, run, score, stage
     from faceleaf.protocol.gallery import GallerySettings
 

@@ -9,9 +9,13 @@ from faceleaf.settings import Settings
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @with_settings
 def command(settings: Settings, as_json: bool) -> None:
-    """Check Kafka, Redis, the gallery and its workers, and name the fix for each finding.
+    """Check Kafka, Redis, the gallery, its backups and its workers, and name the fix for each finding.
 
-    It changes nothing. The status is 1 if anything failed; warnings leave it 0.
+    It changes nothing, and needs a worker's ACLs. The exit status is 1 if a check failed; warnings leave it 0.
+
+    \b
+    Example:
+      faceleaf doctor --gallery lobby
     """
     from faceleaf.admin.doctor import Finding, examine
 

@@ -15,7 +15,14 @@ from faceleaf.store.connect import connect, redis_errors
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @with_settings
 def command(settings: Settings, yes: bool) -> None:
-    """Remove a gallery for good: its faces, settings and topics."""
+    """Delete a gallery permanently: its Redis keys and its topics, including your own reply topics.
+
+    Stop its workers first. It asks you to type the gallery's name.
+
+    \b
+    Example:
+      faceleaf drop --gallery lobby
+    """
     name = settings.gallery
     question = f"This removes every face and topic of the gallery {name}. Type its name to go on"
     if not yes and click.prompt(question, "", show_default=False, err=True).strip() != name:

@@ -15,8 +15,15 @@ from faceleaf.settings import Settings
 
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, path_type=Path))
-@click.option("--person", metavar="NAME", help="FOLDER is this one person's folder, or one photo.")
-@click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, callback=pairs, help="Such as watchlist=staff.")
+@click.option("--person", metavar="NAME", help="FOLDER is this one person's folder, or one photo of them.")
+@click.option(
+    "--tag",
+    "tags",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="Tag every face, as in watchlist=staff. Repeatable.",
+)
 @upsert_options
 @photo_options
 @with_settings
@@ -29,10 +36,15 @@ def command(
     readmit: bool,
     replace: bool,
 ) -> None:
-    """Add the photos in FOLDER, which has a subfolder for each person. Harmless to repeat.
+    """Add people from photos. FOLDER has a subfolder for each person, named after them. Safe to repeat.
 
-    Each photo that cannot be used is named, with the cause. The status is 1 if a person is left without a face, and 3
-    if the gallery refused a face. Faces that were erased stay out, and are no failure.
+    Each photo that cannot be used is reported with the cause. The exit status is 1 if a person is left without a face,
+    and 3 if the gallery refused a face. Faces that were erased are left out, which is not a failure.
+
+    \b
+    Examples:
+      faceleaf enroll staff/ --tag watchlist=staff
+      faceleaf enroll ada.jpg --person 'Ada Lovelace'
     """
     models, extractor = photos.loaded
     from faceleaf.vision.enrolment import Enrolment

@@ -23,9 +23,9 @@ _COLUMNS = ("id", "person", "distance", "camera", "seen_at", "ref", "similarity"
 @click.command()
 @click.argument("person")
 @click.option("--similar", is_flag=True, help="Also erase the unnamed faces that match this person's.")
-@click.option("--named-only", is_flag=True, help="Leave those.")
+@click.option("--named-only", is_flag=True, help="Erase only the faces that have this name.")
 @threshold_options
-@click.option("--yes", is_flag=True, help="With --similar: do not show those faces and ask first.")
+@click.option("--yes", is_flag=True, help="With --similar: do not ask first.")
 @output_options
 @with_settings
 def command(
@@ -38,10 +38,16 @@ def command(
     yes: bool,
     output: Output,
 ) -> None:
-    """Erase a person's faces and watches, list the ids and refs, and wait until they are gone.
+    """Erase a person's faces and watches, and refuse those faces if they are sent again.
 
-    If unnamed faces match theirs, it asks about those. With nobody to ask, give --similar or --named-only.
-    --json prints a receipt, which also lists the copies that remain outside Redis.
+    It lists the ids and refs, and waits until they are gone. If unnamed faces match the person's, it asks whether to
+    erase those too; in a script, give --similar or --named-only. --json prints a receipt, which also lists the copies
+    that remain and until when.
+
+    \b
+    Examples:
+      faceleaf erase Ada
+      faceleaf erase Ada --similar --yes --json
     """
     has_threshold = max_distance is not None or min_similarity is not None
     if named_only and (similar or has_threshold):
@@ -104,7 +110,7 @@ def _ask(unnamed: list[dict[str, Any]], similar: bool) -> bool:
     if not (answer := sys.stdin.readline() if sys.stdin else ""):
         if may_be_attended:  # Ctrl-D or a lost connection, as under ssh without a terminal
             raise click.Abort
-        warn("there is nobody to ask, and --similar says yes")
+        warn("there is nobody to ask, so --similar erases them")
         return True
     if (word := answer.strip().lower()) not in ("y", "yes", "n", "no", ""):
         raise BadInput("standard input holds neither y nor n, and nothing was erased; add --yes, to be asked nothing")

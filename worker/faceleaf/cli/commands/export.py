@@ -11,7 +11,12 @@ from faceleaf.settings import Settings
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @with_settings
 def command(settings: Settings, file: Path) -> None:
-    """Write a snapshot of the gallery to FILE. Workers go on meanwhile."""
+    """Back up the gallery to a snapshot FILE. Workers keep running meanwhile.
+
+    \b
+    Example:
+      faceleaf export faces.snapshot
+    """
     from faceleaf.admin.backup.export import export
     from faceleaf.store import Store
 

@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 @with_settings
 def command(settings: Settings, as_json: bool) -> None:
-    """List the galleries, with their sizes and workers."""
+    """List all galleries, with their sizes and workers.
+
+    \b
+    Example:
+      faceleaf galleries --json
+    """
     from faceleaf.admin.galleries import gallery_names, summarise
     from faceleaf.kafka import Cluster
     from faceleaf.store.connect import connect

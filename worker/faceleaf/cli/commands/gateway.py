@@ -13,20 +13,47 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 @click.command(context_settings={"auto_envvar_prefix": "FACELEAF", "show_default": True})
 # Not FACELEAF_GATEWAY_PORT, which Kubernetes sets for a service of that name.
-@click.option("--host", default="127.0.0.1", envvar="FACELEAF_HTTP_HOST", help="Beyond loopback, it needs TLS.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8464, envvar="FACELEAF_HTTP_PORT", help="0 picks one.")
-@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate chain.")
-@click.option("--tls-key", type=_FILE, help="Its private key, unless that is in the same file.")
-@click.option("--behind-proxy", is_flag=True, help="A proxy provides TLS, and sets X-Forwarded-For.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    envvar="FACELEAF_HTTP_HOST",
+    help="Address to listen on. Any but loopback needs --tls-cert or --behind-proxy.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8464,
+    envvar="FACELEAF_HTTP_PORT",
+    metavar="PORT",
+    help="Port to listen on; 0 picks a free one.",
+)
+@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate chain, which is read at the start.")
+@click.option("--tls-key", type=_FILE, help="The certificate's private key, unless it is in the same file.")
+@click.option(
+    "--behind-proxy", is_flag=True, help="A proxy terminates TLS. The last X-Forwarded-For address is the caller's."
+)
 @click.option(
     "--rate-limit",
     type=click.FloatRange(0.001, 1e9),
     default=limits.REQUESTS_A_SECOND,
-    help="Requests a second of one key.",
+    metavar="N",
+    help="Requests a second for each key, in bursts of up to twice that.",
 )
-@click.option("--photo-processes", type=click.IntRange(1), default=1, help="Photos that are read at once.")
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
-@click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+@click.option(
+    "--photo-processes", type=click.IntRange(1), default=1, metavar="N", help="How many photos are processed at once."
+)
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Write the log as text, or as one JSON object a line.",
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"]),
+    default="info",
+    help="The least severe entries to log.",
+)
 @photo_options
 @with_settings
 def command(
@@ -42,9 +69,15 @@ def command(
     log_format: str,
     log_level: str,
 ) -> None:
-    """Serve the HTTP API and the console for all galleries, and deliver webhooks, until SIGINT or SIGTERM.
+    """Serve the HTTP API and the web console for all galleries, and deliver webhooks, until SIGINT or SIGTERM.
 
-    Callers need a key, from `faceleaf key add`.
+    Callers need an API key from `faceleaf key add`. Each option is also a variable, such as FACELEAF_TLS_CERT; --host
+    and --port are FACELEAF_HTTP_HOST and FACELEAF_HTTP_PORT.
+
+    \b
+    Examples:
+      faceleaf gateway
+      faceleaf gateway --host 0.0.0.0 --tls-cert gateway.crt --tls-key gateway.key
     """
     require_extra()
     from faceleaf.gateway.gateway import Options

@@ -18,12 +18,25 @@ _SHOWN_WHEN_ASKING = 10
 
 @click.command()
 @threshold_options
-@click.option("--min-faces", type=click.IntRange(1), default=2, show_default=True, help="Leave out smaller groups.")
+@click.option(
+    "--min-faces",
+    type=click.IntRange(1),
+    default=2,
+    show_default=True,
+    metavar="N",
+    help="Leave out groups with fewer faces.",
+)
 @click.option("--ask", is_flag=True, help="Show each group, ask for a name, and label all its faces.")
 @output_options
 @with_settings
 def command(settings: Settings, min_faces: int, ask: bool, output: Output, **given: Any) -> None:
-    """Sort the unnamed faces into probable people, largest group first."""
+    """Cluster the unnamed faces into groups that are probably one person each, largest first.
+
+    \b
+    Examples:
+      faceleaf group --csv
+      faceleaf group --ask --min-faces 5
+    """
     if ask and output != "table":
         raise click.UsageError(f"--ask cannot go with --{output}")
     from faceleaf.jobs.grouping import find_groups

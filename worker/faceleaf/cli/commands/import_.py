@@ -16,27 +16,44 @@ from faceleaf.settings import Settings
 
 @click.command()
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(True, True, False, path_type=Path))
-@click.option("--model", metavar="NAME", help="The model that made the vectors, for rows that name none.")
-@click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, callback=pairs, help="Tag every face.")
-@click.option("--id-prefix", metavar="TEXT", default="", help="Put before every id, to keep two files' ids apart.")
+@click.option("--model", metavar="NAME", help="The embedding model that made the vectors, for rows that name none.")
+@click.option(
+    "--tag",
+    "tags",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="Tag every face, as in watchlist=staff. Repeatable.",
+)
+@click.option("--id-prefix", metavar="TEXT", default="", help="Put this before every id, to keep two files' ids apart.")
 @reading_options
 @upsert_options
-@click.option("--dry-run", is_flag=True, help="Check the rows, and store nothing.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Check the rows, and store nothing. Only a real import finds conflicts and erased faces.",
+)
 @click.option(
     "--timeout",
     "patience",
     type=click.FloatRange(0, min_open=True),
     default=60,
     show_default=True,
-    help="Seconds to wait for a worker that does not answer.",
+    metavar="SECONDS",
+    help="How long to wait for a worker that does not answer.",
 )
 @output_options
 @with_settings
 def command(settings: Settings, paths: tuple[Path, ...], output: Output, **flags: Any) -> None:
-    """Add the faces in .npy, .npz, CSV, TSV, JSON, JSON Lines or Parquet files.
+    """Add face vectors from .npy, .npz, CSV, TSV, JSON, JSON Lines or Parquet files.
 
-    Harmless to repeat: names, watches and erasures made since then stay. Returns once the faces can be found. Bad
-    rows are left out and reported, and make the status 3.
+    It returns once searches find the faces. Safe to repeat: names, watches and erasures made since the last import
+    stay. Bad rows are reported and left out, and make the exit status 3.
+
+    \b
+    Examples:
+      faceleaf import staff.parquet --model my-model
+      faceleaf import export.csv --column person=employee --timezone Europe/Paris --dry-run
     """
     options = ImportOptions(**flags)
     with Client(settings=settings) as client:

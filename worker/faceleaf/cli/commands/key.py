@@ -12,26 +12,47 @@ _COLUMNS = ("name", "id", "scopes", "galleries", "created_at", "revoked_at")
 
 @click.group()
 def command() -> None:
-    """Make, list and revoke the gateway's keys."""
+    """Add, list and revoke the API keys of the HTTP gateway.
+
+    \b
+    Example:
+      faceleaf key add front-desk --scope monitor --scope search
+    """
 
 
 @command.command()
 @click.argument("name")
-@click.option("--scope", "scopes", type=click.Choice(SCOPES), multiple=True, required=True, help="One or more.")
+@click.option(
+    "--scope",
+    "scopes",
+    type=click.Choice(SCOPES),
+    multiple=True,
+    required=True,
+    help="What the key may do. Repeatable.",
+)
 @click.argument("more_scopes", metavar="", type=click.Choice(SCOPES), nargs=-1)
-@click.option("--galleries", metavar="PATTERN", help="A shell pattern, such as 'shop-*'; default: all, or --gallery.")
+@click.option(
+    "--galleries",
+    metavar="PATTERN",
+    help="Limit it to the galleries that match, as in 'shop-*'.  [default: all, or --gallery]",
+)
 @with_settings
 def add(
     settings: Settings, name: str, scopes: tuple[Scope, ...], more_scopes: tuple[Scope, ...], galleries: str | None
 ) -> None:
-    """Print a new key. Only its hash is kept, so it cannot be shown again.
+    """Add an API key, and print it. Only its hash is stored, so it cannot be shown again.
 
     \b
-    camera   sends sightings and unnamed faces, and reads nothing
-    enroll   sends faces with names
-    search   searches and verifies
-    monitor  reads alerts with their pictures, rejections and status
-    manage   does everything
+    Scopes:
+      camera   send sightings and unnamed faces, and read nothing
+      enroll   send faces with names, and enroll photos
+      search   search and verify
+      monitor  read alerts with their pictures, rejections and status
+      manage   do everything
+
+    \b
+    Example:
+      faceleaf key add door-camera --scope camera --galleries 'shop-*'
     """
     # --gallery is one letter from --galleries, and must not give a key to them all.
     pattern = galleries if galleries is not None else click.get_current_context().params["gallery"] or "*"
@@ -40,11 +61,16 @@ def add(
 
 
 @command.command("list")
-@click.option("--all", "with_revoked", is_flag=True, help="Also the revoked ones.")
+@click.option("--all", "with_revoked", is_flag=True, help="Include revoked keys.")
 @output_options
 @with_settings
 def list_(settings: Settings, with_revoked: bool, output: Output) -> None:
-    """List the keys, without their secrets."""
+    """List the API keys, without their secrets.
+
+    \b
+    Example:
+      faceleaf key list --all
+    """
     with Cluster(settings) as cluster:
         listed = [(key, at) for key, at in keys.list_keys(cluster) if with_revoked or at is None]
     rows = ((key.name, key.id, list(key.scopes), key.galleries, key.created_at, at) for key, at in listed)
@@ -55,7 +81,12 @@ def list_(settings: Settings, with_revoked: bool, output: Output) -> None:
 @click.argument("name")
 @with_settings
 def revoke(settings: Settings, name: str) -> None:
-    """End a key for good, with its sign-ins and streams."""
+    """Revoke an API key permanently. Its console sessions and alert streams end too.
+
+    \b
+    Example:
+      faceleaf key revoke door-camera
+    """
     with Cluster(settings) as cluster:
         keys.revoke_key(cluster, name)
     click.echo(f"revoked {name}", err=True)

@@ -9,10 +9,16 @@ from faceleaf.settings import Settings
 @click.command()
 @face_ids
 @click.option("--person", metavar="NAME", help="The name to give them.")
-@click.option("--clear", is_flag=True, help="Take their name away.")
+@click.option("--clear", is_flag=True, help="Remove their name.")
 @with_settings
 def command(settings: Settings, ids: tuple[str, ...], person: str | None, clear: bool) -> None:
-    """Name stored faces, and wait until it is done."""
+    """Give stored faces a person's name, or clear it, and wait until that has taken effect.
+
+    \b
+    Examples:
+      faceleaf label door-17 door-18 --person Ada
+      faceleaf label door-17 --clear
+    """
     if (person is not None) == clear:
         raise click.UsageError("give one of --person and --clear")
     with current_client(settings) as client:

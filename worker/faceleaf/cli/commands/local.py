@@ -19,7 +19,12 @@ _PORT = click.IntRange(1, 65535)
 @click.option("--kafka-port", type=_PORT, default=9092, show_default=True, metavar="PORT", help="Kafka's port.")
 @click.option("--redis-port", type=_PORT, default=6379, show_default=True, metavar="PORT", help="Redis's port.")
 def command(directory: Path, kafka_port: int, redis_port: int) -> None:
-    """Run a private Kafka and Redis on this machine until interrupted."""
+    """Run Kafka and Redis on this machine for development, until interrupted. Needs no Docker.
+
+    \b
+    Example:
+      faceleaf local --dir ~/faceleaf-data
+    """
     from faceleaf.local import LocalServers
 
     # SIGINT too, since a shell starts background jobs with it ignored.

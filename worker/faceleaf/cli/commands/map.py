@@ -23,9 +23,14 @@ _SHOWN = 3  # entries of a list in the table
 @output_options
 @with_settings
 def command(settings: Settings, out: Path, output: Output) -> None:
-    """Draw the gallery in projection, and list its dense regions and outliers.
+    """Plot the gallery in two dimensions, and list its dense regions and outliers.
 
-    A region of near-identical faces is often one camera that sends a poster or a blur. --json and --csv give every id.
+    A region of near-identical faces often comes from one camera that sees a poster or a blur. --json and --csv list
+    every id.
+
+    \b
+    Example:
+      faceleaf map gallery.png
     """
     from faceleaf.analysis.map.chart import chart
     from faceleaf.analysis.map.picture import draw

@@ -7,10 +7,14 @@ from faceleaf.settings import Settings
 @click.command()
 @with_settings
 def command(settings: Settings) -> None:
-    """Move a gallery that an older version stored to the present format. Harmless to repeat.
+    """Convert a gallery that an older version stored to the current storage format. Safe to repeat.
 
-    It checks the topics, the ACLs and Redis's free memory, and then refuses while a worker of the old version runs.
-    Events wait in Kafka meanwhile. If it is cut short, run it again.
+    It checks the topics, the ACLs and Redis's free memory, and stops there if a worker of the old version is running.
+    Events wait in Kafka meanwhile. If it is interrupted, run it again.
+
+    \b
+    Example:
+      faceleaf migrate --gallery lobby
     """
     from faceleaf.admin.migration.migrate import migrate
     from faceleaf.kafka import Cluster
@@ -19,6 +23,6 @@ def command(settings: Settings) -> None:
     with connect(settings) as redis, Cluster(settings) as cluster:
         faces = migrate(cluster, redis)
     if faces is None:
-        click.echo(f"the gallery {settings.gallery} is in the present format already")
+        click.echo(f"the gallery {settings.gallery} is in the current format already")
     else:
         click.echo(f"migrated {faces:,} faces of the gallery {settings.gallery}; start the workers, then export")

@@ -20,18 +20,30 @@ def _pixels(value: str) -> int | str:
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("out", metavar="OUT.npz", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--components", type=click.IntRange(1, limits.MAX_DIM), default=120, show_default=True)
+@click.option(
+    "--components",
+    type=click.IntRange(1, limits.MAX_DIM),
+    default=120,
+    show_default=True,
+    metavar="N",
+    help="Principal components to keep: the vectors' dimension.",
+)
 @click.option(
     "--pixels",
     type=_pixels,
     metavar="all|auto|N",
     default="all",
     show_default=True,
-    help="Let AFDPCFS first choose N pixels, or as many as it sees fit.",
+    help="Pixels to use: all, or those that AFDPCFS feature selection picks (auto, or N of them).",
 )
 @models_option
 def command(folder: Path, out: Path, components: int, pixels: Any, models: Path | None) -> None:
-    """Fit a PCA extractor on every face in FOLDER's photos, and save it for --extractor. Needs no servers."""
+    """Fit a PCA (eigenface) feature extractor on the photos in FOLDER, for use with --extractor. Needs no servers.
+
+    \b
+    Example:
+      faceleaf pca photos/ pca.npz --pixels auto
+    """
     require_extra()
     from faceleaf.vision.folders import photos_under
     from faceleaf.vision.models import Models

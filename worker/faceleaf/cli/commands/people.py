@@ -17,12 +17,18 @@ from faceleaf.settings import Settings
     "--export",
     "path",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write all that is stored about PERSON to this JSON file, vectors and alerts included.",
+    help="Write all that is stored about PERSON to this JSON file, with vectors and alerts.",
 )
 @output_options
 @with_settings
 def command(settings: Settings, person: str | None, prefix: str | None, path: Path | None, output: Output) -> None:
-    """List the named people, or the faces of PERSON."""
+    """List the named people, or the faces of PERSON.
+
+    \b
+    Examples:
+      faceleaf people --prefix A
+      faceleaf people Ada --export ada.json
+    """
     if person is None and path:
         raise click.UsageError("--export needs a PERSON")
     if person is not None and prefix is not None:

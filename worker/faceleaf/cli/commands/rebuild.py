@@ -10,7 +10,14 @@ from faceleaf.store import Store
 @click.command()
 @with_settings
 def command(settings: Settings) -> None:
-    """Rebuild the index now, in this process. Searches and ingest go on."""
+    """Rebuild the search index now, in this process. Searches and ingest continue.
+
+    Workers rebuild it by themselves when it is due, so this is seldom needed.
+
+    \b
+    Example:
+      faceleaf rebuild
+    """
     from faceleaf.worker.rebuild import builder, lease, memory
 
     store, waiting = Store.open(settings), False

@@ -11,9 +11,12 @@ from faceleaf.settings import Settings
 @feed_options
 @with_settings
 def command(settings: Settings, following: Following) -> None:
-    """Print the events and sightings that workers refuse, from any producer, each once, until interrupted.
+    """Print the events and sightings that workers refuse, from any producer, until interrupted.
 
-    For those of the last day, give --since 1d --seconds 0.
+    \b
+    Examples:
+      faceleaf rejected
+      faceleaf rejected --since 1d --seconds 0
     """
     with Client(settings=settings) as client:
         rejections = client.rejections(following.since, following.seconds)

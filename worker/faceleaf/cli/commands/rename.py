@@ -11,7 +11,12 @@ from faceleaf.settings import Settings
 @click.argument("new")
 @with_settings
 def command(settings: Settings, old: str, new: str) -> None:
-    """Rename a person, or merge them into NEW if that person exists. Their watches go along."""
+    """Rename a person, or merge them into NEW if that person exists. They stay on their watchlists.
+
+    \b
+    Example:
+      faceleaf rename Ada 'Ada Lovelace'
+    """
     with current_client(settings) as client:
         renamed, merged = rename_person(client, old, new)
     joined = f", merged with the {merged:,} that had that name" if merged else ""

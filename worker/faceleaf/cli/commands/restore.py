@@ -14,11 +14,19 @@ from faceleaf.settings import Settings
 @click.option(
     "--force",
     is_flag=True,
-    help="Restore though Kafka lacks events since; deleted faces may come back, erased ones do not.",
+    help="Restore although Kafka lacks some later events. Deleted faces may come back; erased ones do not.",
 )
 @with_settings
 def command(settings: Settings, file: Path, replace: bool, force: bool) -> None:
-    """Bring a gallery back from a snapshot. Later settings and erasures stay, and workers replay later events."""
+    """Restore a gallery from a snapshot FILE that `faceleaf export` wrote.
+
+    Settings and erasures made since the snapshot stay in force, and workers replay the later events from Kafka.
+
+    \b
+    Examples:
+      faceleaf restore faces.snapshot
+      faceleaf restore faces.snapshot --gallery faces-copy
+    """
     from faceleaf.admin.backup.restore import restore
     from faceleaf.kafka.cluster import Cluster
     from faceleaf.store.connect import connect

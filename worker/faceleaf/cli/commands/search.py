@@ -27,11 +27,18 @@ Answer = tuple[str, Sequence[int] | None, Reply]  # the query's label, its box i
 
 @click.command()
 @click.argument("path", metavar="[FILE | PHOTO]", required=False, type=click.Path(True, dir_okay=False, path_type=Path))
-@click.option("--id", "ids", metavar="ID", multiple=True, help="Search for a stored face.")
+@click.option("--id", "ids", metavar="ID", multiple=True, help="Search with this stored face's vector. Repeatable.")
 @reading_options
 @request_options
-@click.option("--model", metavar="NAME", help="The model that made the file's vectors.")
-@click.option("--timeout", type=click.FloatRange(0, 60, min_open=True), default=30, show_default=True, help="Seconds.")
+@click.option("--model", metavar="NAME", help="The embedding model that made the file's vectors.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 60, min_open=True),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for each reply.",
+)
 @photo_search_options
 @output_options
 @with_settings
@@ -46,10 +53,16 @@ def command(
     photos: PhotoOptions,
     output: Output,
 ) -> None:
-    """Find the faces nearest to each vector in FILE, each face in PHOTO, or a stored face.
+    """Find the stored faces nearest to each vector in FILE, each face in PHOTO, or a stored face.
 
-    FILE is in any format that `import` reads. Its bad rows are reported, and make the status 3. --max-distance inf
-    lifts the threshold.
+    FILE is in any format that `faceleaf import` reads. Its bad rows are reported, and make the exit status 3.
+    --max-distance inf turns the threshold off.
+
+    \b
+    Examples:
+      faceleaf search visitor.jpg --by person
+      faceleaf search queries.npy -k 3 --camera door --since 2h
+      faceleaf search --id door-17 --json
     """
     if bool(path) == bool(ids):
         raise click.UsageError("give a file of vectors, a photo or --id, and only one of them")

@@ -14,16 +14,39 @@ if TYPE_CHECKING:
 
 @click.command(context_settings={"auto_envvar_prefix": "FACELEAF", "show_default": True})
 @click.option(
-    "--role", type=click.Choice(["all", "ingest", "search"]), default="all", help="Store faces, answer, or both."
+    "--role",
+    type=click.Choice(["all", "ingest", "search"]),
+    default="all",
+    help="ingest stores events and rebuilds the index; search answers searches and raises alerts.",
 )
 @click.option(
     "--galleries", metavar="PATTERN", help="Serve every gallery that matches this shell pattern, such as 'site-*'."
 )
-@click.option("--slice", metavar="I/N", help="Hold and search only this share of the faces, such as 2/4.")
-@click.option("--metrics-port", type=click.IntRange(0, 65535), default=9464, help="0 picks a free one.")
-@click.option("--metrics-host", default="127.0.0.1", help="Address for /metrics, /healthz and /readyz.")
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
-@click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+@click.option("--slice", metavar="I/N", help="Hold and search only slice I of N of the faces, such as 2/4.")
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(0, 65535),
+    default=9464,
+    metavar="PORT",
+    help="Port for /metrics, /healthz and /readyz; 0 picks a free one, which is logged.",
+)
+@click.option(
+    "--metrics-host",
+    default="127.0.0.1",
+    help="Address for that port, which has no authentication. 0.0.0.0 or :: lets other machines in.",
+)
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Write the log as text, or as one JSON object a line.",
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"]),
+    default="info",
+    help="The least severe entries to log.",
+)
 @with_settings
 def command(
     settings: Settings,
@@ -35,7 +58,16 @@ def command(
     log_format: str,
     log_level: str,
 ) -> None:
-    """Run a worker until SIGINT or SIGTERM."""
+    """Run a worker, which stores events, answers searches and raises alerts, until SIGINT or SIGTERM.
+
+    Each option is also a variable, such as FACELEAF_LOG_FORMAT.
+
+    \b
+    Examples:
+      faceleaf serve
+      faceleaf serve --role search --slice 1/2 --metrics-port 9465
+      faceleaf serve --galleries 'site-*' --log-format json
+    """
     from faceleaf.telemetry import logs
 
     fleet = _fleet(galleries, slice, role)

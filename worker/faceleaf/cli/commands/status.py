@@ -22,10 +22,15 @@ _WATCH_SECONDS = 1
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, one line a second.")
-@click.option("--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+@click.option("--watch", is_flag=True, help="Refresh every second, also through an outage, until Ctrl-C.")
 @with_settings
 def command(settings: Settings, as_json: bool, watch: bool) -> None:
-    """Show a gallery's size, index, lag and workers."""
+    """Show a gallery's size, ingest lag, index, last snapshot and workers.
+
+    \b
+    Example:
+      faceleaf status --watch
+    """
     from faceleaf.admin.status import read_status
     from faceleaf.cli import status_report
 

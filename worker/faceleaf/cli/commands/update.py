@@ -14,16 +14,28 @@ from faceleaf.settings import Settings
 
 @click.command()
 @face_ids
-@click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, callback=pairs, help="These replace all its tags.")
-@click.option("--ref", metavar="TEXT", help="Where the photo is.")
+@click.option(
+    "--tag",
+    "tags",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="The face's new tags, which replace all its old ones. Repeatable.",
+)
+@click.option("--ref", metavar="TEXT", help="Where you keep the photo, such as a path or URL.")
 @click.option("--camera", metavar="NAME", help="The camera that saw it.")
-@click.option("--seen-at", metavar="TIME", help="ISO 8601 or epoch milliseconds.")
-@click.option("--expires-at", metavar="TIME", help="When to remove the face.")
-@click.option("--timezone", metavar="ZONE", help="Of times that name none, such as UTC or Europe/Paris.")
-@click.option("--clear", type=click.Choice(UPDATABLE), multiple=True, help="Remove this field.")
+@click.option("--seen-at", metavar="TIME", help="When it was seen, in ISO 8601 or epoch milliseconds.")
+@click.option("--expires-at", metavar="TIME", help="When to delete the face.")
+@click.option("--timezone", metavar="ZONE", help="Time zone for times that name none, such as UTC or Europe/Paris.")
+@click.option("--clear", type=click.Choice(UPDATABLE), multiple=True, help="Remove this field. Repeatable.")
 @with_settings
 def command(settings: Settings, ids: tuple[str, ...], timezone: str | None, **flags: Any) -> None:
-    """Change fields of stored faces, and wait until it is done. The others stay as they are."""
+    """Change some fields of stored faces, and wait until that has taken effect. Other fields stay as they are.
+
+    \b
+    Example:
+      faceleaf update door-17 --ref s3://photos/17.jpg --clear expires_at
+    """
     changes = {name: value for name, value in flags.items() if value not in (None, (), {})}
     for name in changes.keys() & {"seen_at", "expires_at"}:
         changes[name] = read_time(changes[name], name, Reading(timezone=read_zone(timezone)))

@@ -25,7 +25,7 @@ _COLUMNS = ("query", "box", "verified", "person", "id", "distance", "similarity"
 @click.argument("path", metavar="FILE", type=click.Path(True, dir_okay=False, path_type=Path))
 @threshold_options
 @reading_options
-@click.option("--model", metavar="NAME", help="The model that made the file's vectors.")
+@click.option("--model", metavar="NAME", help="The embedding model that made the file's vectors.")
 @photo_options
 @output_options
 @with_settings
@@ -39,9 +39,14 @@ def command(
     output: Output,
     **threshold: Any,
 ) -> None:
-    """Is the face in FILE this person's? FILE is a photo, or in any format that `import` reads.
+    """Check whether the face in FILE is PERSON's (1:1 verification).
 
-    The status is 0 for yes and 4 for no. With several faces in FILE, it is 0 only if all of them are PERSON.
+    FILE is a photo, or in any format that `faceleaf import` reads. The exit status is 0 for yes and 4 for no. With
+    several faces in FILE, it is 0 only if all of them are PERSON's.
+
+    \b
+    Example:
+      faceleaf verify Ada badge.jpg
     """
     with current_client(settings) as client:
         if is_photo(path):

@@ -15,12 +15,19 @@ from faceleaf.settings import Settings
 _LISTINGS_IN_FLIGHT = 16
 
 _names = click.argument("names", metavar="PERSON...", nargs=-1, required=True)
-_are_ids = click.option("--ids", "are_ids", is_flag=True, help="The arguments are ids of faces, which need no name.")
+_are_ids = click.option(
+    "--ids", "are_ids", is_flag=True, help="The arguments are face ids, for faces that have no name."
+)
 
 
 @click.group()
 def command() -> None:
-    """Choose the people whose sightings raise alerts."""
+    """Choose the people who raise an alert when a camera sees them.
+
+    \b
+    Example:
+      faceleaf watchlist add Ada --list vip
+    """
 
 
 @command.command()
@@ -29,7 +36,13 @@ def command() -> None:
 @_are_ids
 @with_settings
 def add(settings: Settings, names: tuple[str, ...], watchlist: str, are_ids: bool) -> None:
-    """Put people on a watchlist, with all their faces now and later, and wait until it is done."""
+    """Put people on a watchlist, and wait until that has taken effect. It covers their future faces too.
+
+    \b
+    Examples:
+      faceleaf watchlist add Ada Grace --list vip
+      faceleaf watchlist add --ids door-17
+    """
     done = f"put on the list {watchlist}"
     with editing.current_client(settings) as client:
         if are_ids:
@@ -44,7 +57,12 @@ def add(settings: Settings, names: tuple[str, ...], watchlist: str, are_ids: boo
 @_are_ids
 @with_settings
 def remove(settings: Settings, names: tuple[str, ...], watchlist: str | None, are_ids: bool) -> None:
-    """Take people off a watchlist, and wait until it is done. Their faces stay in the gallery."""
+    """Take people off a watchlist, and wait until that has taken effect. Their faces stay in the gallery.
+
+    \b
+    Example:
+      faceleaf watchlist remove Ada --list vip
+    """
     done = "taken off the watchlists" if watchlist is None else f"taken off the list {watchlist}"
     with editing.current_client(settings) as client:
         if are_ids:
@@ -57,7 +75,12 @@ def remove(settings: Settings, names: tuple[str, ...], watchlist: str | None, ar
 @output_options
 @with_settings
 def show(settings: Settings, output: Output) -> None:
-    """List who is watched: a row for each list and face. A person without a face has a row with no id."""
+    """List who is watched, with a row for each list and face. A person without a face has a row with no id.
+
+    \b
+    Example:
+      faceleaf watchlist show --csv
+    """
     with editing.current_client(settings) as client:
         rows = sorted(_rows(client), key=lambda row: (row["watchlist"], row["person"] or "", row["id"] or ""))
     print_rows(("watchlist", "person", "id", "expires_at", "ref"), rows, output)
