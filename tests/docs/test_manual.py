@@ -10,7 +10,8 @@ import pytest
 from faceleaf.cli.app import main
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+REFERENCE = sorted(ROOT.glob("docs/*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/guides/*.md")), *REFERENCE]  # tests/guides runs the guides
 
 
 def text_of(page):
@@ -18,7 +19,7 @@ def text_of(page):
 
 
 def blocks(page, languages):
-    return re.findall(rf"^```(?:{languages})\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE)
+    return re.findall(rf"^ *```(?:{languages})\n(.*?)^ *```", text_of(page), re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def gallery(new_module_gallery):
     return gallery
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in REFERENCE if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples_run(page, gallery, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for name, value in gallery.env.items():
@@ -42,7 +43,7 @@ def test_commands_and_their_options_exist():
         line
         for page in PAGES
         for line in [
-            *re.findall(r"^(?:\$ )?faceleaf (.*)", "".join(blocks(page, "sh|console")).replace("\\\n", ""), re.M),
+            *re.findall(r"^ *(?:\$ )?faceleaf (.*)", "".join(blocks(page, "sh|console")).replace("\\\n", ""), re.M),
             *re.findall(r"`faceleaf ([a-z][^`]*)`", text_of(page)),
         ]
     ]

@@ -155,8 +155,8 @@ def test_every_reference_in_the_asyncapi_document_leads_somewhere():
             node = node[step]
 
 
-def test_the_protocol_page_names_every_op_field_and_code():
-    page = (FOLDER.parent / "docs" / "protocol.md").read_text("utf-8")
+def test_the_manual_names_every_op_field_and_code():
+    page = "".join((FOLDER.parent / "docs" / name).read_text("utf-8") for name in ("protocol.md", "errors.md"))
     fields = {field for struct in (RECEIVED | SENT).values() for field in struct.__struct_fields__}
     assert not [name for name in (*fields, *CODES, *events.KINDS, *requests.KINDS) if f"`{name}`" not in page]
 
