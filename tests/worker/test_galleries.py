@@ -114,6 +114,25 @@ def test_a_gallery_that_waits_for_an_operator_stops_no_other(sites):
     assert found(broken.client(), FACES[3]) == ["Kim"]
 
 
+def test_a_gallery_that_can_send_no_alert_or_rejection_stops_no_other_and_loses_none(sites):
+    mute, other = sites.a, sites.b
+    before, lost = alerted(other), [mute.topics.alerts, mute.topics.rejected]
+    mute.cluster.delete_topics(lost)
+    wait_for(lambda: not mute.cluster.existing(lost))
+    _, offset = mute.send([{"op": "unknown"}, {"id": "behind", "vector": FACES[2].tobytes(), "person": "Bea"}])
+    sight(mute, "unheard", FACES[0])
+    for part in ("ingest", "watchlist"):
+        wait_for(lambda part=part: sites.worker.metric("faceleaf_errors_total", gallery=mute.name, part=part))
+    sight(other, "heard", FACES[1])
+    other.send({"id": "stored", "vector": FACES[2].tobytes()})
+    wait_for(lambda: alerted(other) == [*before, ("heard", "Bob")] and "stored" in other.stored())
+    assert "behind" not in mute.stored()
+
+    mute.create(partitions=1, max_distance=0.1, alert_cooldown=0)
+    wait_for(lambda: ("unheard", "Ann") in alerted(mute) and "behind" in mute.stored())
+    assert {notice["offset"] for notice in mute.messages(mute.topics.rejected)} == {offset}
+
+
 def test_a_second_fleet_waits_and_then_repeats_no_alert(sites):
     gallery = sites.create("shared")
     gallery.client().upsert("w", FACES[0], person="Wes")

@@ -28,8 +28,8 @@ def reply(*ids):
 
 def add(merger, number, answer, offset=0, key=b"request", slices=2):
     part = PartialAnswer(type(answer).__name__, msgspec.Raw(msgspec.msgpack.encode(answer)), Asked(10))
-    partial = Partial(number, slices, 0, 5, False, False, [part])
-    return merger.add(Record("partials", 0, offset, 0, key, b"", []), partial, now=0)
+    partial = Partial(key, [], number, slices, 0, 5, False, False, [part])
+    return merger.add(Record("partials", 0, offset, 0, b"run", b"", []), partial, now=0)
 
 
 def merger_that_sees(absent=(), is_whole=True, another_set_serves=False, looked_at=1):
@@ -76,7 +76,7 @@ def test_an_error_gives_way_to_another_set(is_whole, another_set_serves, at_once
 def packed(number, answers=None, time_left=0.0, is_array=False):
     if answers is None:
         answers = [["Reply", reply(f"of-{number}"), Asked(10)]]
-    return msgspec.msgpack.encode([number, 2, 0.0, time_left, is_array, False, answers])
+    return msgspec.msgpack.encode([[b"among", [], number, 2, 0.0, time_left, is_array, False, answers]])
 
 
 @pytest.mark.parametrize(
@@ -98,8 +98,8 @@ def test_a_poison_partial_ends_no_worker_and_stands_for_no_slice(poison):
     replier = SimpleNamespace(send=lambda jobs: sent.extend((job.record.key, job.reply()) for job in jobs))
     handler = MergeHandler(None, gallery, view, replier)
     handler.open()
-    records = [(b"alone", poison), (b"among", packed(1)), (b"among", poison), (b"among", packed(2))]
-    handler.submit({0: [Record("site.partials", 0, at, 0, *record, []) for at, record in enumerate(records)]})
+    values = [poison and poison.replace(b"among", b"alone"), packed(1), poison, packed(2)]
+    handler.submit({0: [Record("site.partials", 0, at, 0, b"run", value, []) for at, value in enumerate(values)]})
     handler.poll(time.monotonic())
     assert [match["id"] for match in msgspec.msgpack.decode(dict(sent)[b"among"])["matches"]] == ["of-1", "of-2"]
     assert handler.committable() == {0: 4}

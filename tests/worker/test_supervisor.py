@@ -78,7 +78,7 @@ def test_so_does_each_gallery_that_waits_out_an_outage_within_one_step():
 
     for name in ("north", "south"):
         handler = SimpleNamespace(topic=name, wants_partitions=lambda: True, open=wait_for_redis, close=list)
-        gallery = SimpleNamespace(name=name, topics=Topics(name), metrics=None)
+        gallery = SimpleNamespace(name=name, topics=Topics(name), metrics=None, fleet=None)
         loop.add(Subscription("ingest", handler, gallery, Owner()))
     supervisor.start("lane", Task("ingest", loop.step, Owner()))
     try:

@@ -38,7 +38,10 @@ class Consumer(ABC):
 
     @abstractmethod
     def poll(self, seconds: float) -> Polled:
-        """What has arrived, as soon as anything has. May return nothing before the time is up."""
+        """What has arrived, as soon as anything has. May return nothing before the time is up.
+
+        After a failure that names its `topics`, further polls go on with the others.
+        """
 
     @abstractmethod
     def position(self, partition: TopicPartition) -> int | None:

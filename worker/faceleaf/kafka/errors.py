@@ -1,5 +1,7 @@
 """What can go wrong with Kafka, the same on both back ends."""
 
+from collections.abc import Iterable
+
 from faceleaf.errors import FaceleafError, SetupError, TooLarge, Unavailable
 from faceleaf.protocol.gallery import Topics
 from faceleaf.settings import Settings
@@ -7,6 +9,8 @@ from faceleaf.settings import Settings
 
 class KafkaFailure(Unavailable):
     """Kafka could not be reached, or did not answer in time. Worth retrying, unlike its subclasses."""
+
+    topics: frozenset[str] = frozenset()  # a consumer cannot read these, but can go on with its others
 
 
 class Denied(KafkaFailure):
@@ -28,6 +32,12 @@ class MissingTopic(SetupError):
 def is_final(error: FaceleafError) -> bool:
     """Whether the same call will fail again until someone changes something."""
     return isinstance(error, Denied | Refused | OffsetOutOfRange | MissingTopic | TooLarge)
+
+
+def in_topics(error: FaceleafError, topics: Iterable[str]) -> FaceleafError:
+    if isinstance(error, KafkaFailure):
+        error.topics = frozenset(topics)
+    return error
 
 
 def failed(settings: Settings, cause: object) -> KafkaFailure:

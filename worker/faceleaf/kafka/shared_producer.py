@@ -1,5 +1,7 @@
 """One producer for several senders, each of which waits only for its own records."""
 
+from collections import OrderedDict
+from functools import partial
 from threading import Condition, Lock
 from typing import Self
 
@@ -10,6 +12,7 @@ from faceleaf.kafka.records import Headers
 from faceleaf.settings import Settings
 
 _DELIVERY_SECONDS = 20
+_MOST_UNSENT_BYTES = 64 * 2**20
 
 
 class SharedProducer:
@@ -30,7 +33,10 @@ class SharedProducer:
     def connect(self) -> Producer:
         with self._connecting:
             self._producer = self._producer or open_producer(
-                self._settings, delivery_seconds=_DELIVERY_SECONDS, linger_ms=self._linger_ms
+                self._settings,
+                delivery_seconds=_DELIVERY_SECONDS,
+                linger_ms=self._linger_ms,
+                most_unsent_bytes=_MOST_UNSENT_BYTES,
             )
             return self._producer
 
@@ -46,7 +52,8 @@ class Deliveries:
     def __init__(self, producer: SharedProducer) -> None:
         self._producer = producer
         self._progress = Condition()
-        self._unconfirmed = 0
+        self.sent = 0
+        self._unconfirmed: OrderedDict[int, None] = OrderedDict()  # by the number of those sent before
         self._failure: FaceleafError | None = None
 
     def send(
@@ -54,21 +61,36 @@ class Deliveries:
     ) -> None:
         producer = self._producer.connect()
         with self._progress:
-            self._unconfirmed += 1
-        producer.send(topic, value, key=key, partition=partition, headers=headers, done=self._note)
+            number, self.sent = self.sent, self.sent + 1
+            self._unconfirmed[number] = None
+        producer.send(topic, value, key=key, partition=partition, headers=headers, done=partial(self._note, number))
+
+    @property
+    def under_way(self) -> int:
+        """The records that have neither been confirmed nor failed."""
+        return len(self._unconfirmed)
+
+    def wait(self, count: int, seconds: float) -> bool:
+        """Whether Kafka holds the first `count` records by then. After a failure, the caller must send all again."""
+        with self._progress:
+            is_done = self._progress.wait_for(lambda: self._has_settled(count), seconds)
+            failure, self._failure = self._failure, None
+        if failure:
+            raise Unavailable(str(failure))
+        return is_done
 
     def confirm(self) -> None:
         """Returns once Kafka holds all that was sent since the last call. Otherwise the caller must send it again."""
-        with self._progress:
-            is_done = self._progress.wait_for(lambda: not self._unconfirmed, 2 * _DELIVERY_SECONDS)
-            failure, self._failure = self._failure, None
-        if failure or not is_done:
-            raise Unavailable(str(failure or "Kafka did not confirm a message in time"))
+        if not self.wait(self.sent, 2 * _DELIVERY_SECONDS):
+            raise Unavailable("Kafka did not confirm a message in time")
 
-    def _note(self, outcome: Outcome) -> None:
+    def _has_settled(self, count: int) -> bool:
+        return next(iter(self._unconfirmed), self.sent) >= count
+
+    def _note(self, number: int, outcome: Outcome) -> None:
         with self._progress:
             if isinstance(outcome, FaceleafError):
                 self._failure = self._failure or outcome
-            self._unconfirmed -= 1
-            if not self._unconfirmed:
+            del self._unconfirmed[number]
+            if self._has_settled(number):  # it was the oldest
                 self._progress.notify_all()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
 from itertools import islice
 from math import inf
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceleaf.errors import NoGallery, Unavailable
+from faceleaf.replica.breaker import Breaker
 from faceleaf.replica.catalog import Rows
 from faceleaf.replica.freshness import Freshness
 from faceleaf.replica.metadata import Current, MetadataCache
@@ -29,7 +30,6 @@ from faceleaf.telemetry.logs import log
 
 _IDLE_SECONDS = 1.0
 _EXPIRY_SECONDS = 0.2  # the longest that a face outlives its deadline here
-_FAIL_FAST_SECONDS = 1.0
 _FOLLOW_EVERY_BLOCKS = 32  # during a load, so that the log cannot be trimmed past a long one
 
 
@@ -42,6 +42,7 @@ class LogTailer:
         freshness: Freshness,
         on_load: Callable[[], None] = lambda: None,
         part: Slice = WHOLE,
+        breaker: Breaker | None = None,
     ) -> None:
         self.replica: Replica | None = None
         self.failure: str | None = None  # why the last step failed
@@ -51,6 +52,7 @@ class LogTailer:
         self._freshness = freshness
         self._on_load = on_load
         self._part = part
+        self._breaker = breaker or Breaker()
         self._serving: _Copy | None = None
         self._loading: _Copy | None = None
 
@@ -123,7 +125,7 @@ class LogTailer:
 
     def _load_some(self, current: Current) -> None:
         if not (self._loading and self._loading.suits(current)):
-            self._loading = _Copy(current, self._part)
+            self._loading = _Copy(current, self._part, self._breaker)
             log.info("loading the gallery")
         copy = self._loading
         if not copy.load_some(1 if self._serving else _FOLLOW_EVERY_BLOCKS):
@@ -152,7 +154,7 @@ def _expire(replica: Replica) -> None:
 class _Copy:
     """A replica, and the readers whose history it reflects."""
 
-    def __init__(self, current: Current, part: Slice) -> None:
+    def __init__(self, current: Current, part: Slice, breaker: Breaker) -> None:
         self.store = current.store
         self._codes_only = current.head.settings.memory_budget is not None
         self.readers = current.store.readers(part)
@@ -169,7 +171,8 @@ class _Copy:
         self.begun = time.monotonic()
         self.loaded_share = 0.0
         self.has_removed_faces = False
-        self._fetch_failure, self._fetch_failed_at = "", -inf
+        self._breaker = breaker
+        breaker.reset()  # making the readers asked every shard
         self._load_steps = self._load()
 
     def suits(self, current: Current) -> bool:
@@ -219,6 +222,7 @@ class _Copy:
             self.replica.apply(changes.block)
             more |= changes.more
             self.has_removed_faces |= len(changes.block.vacant) > 0
+        self._breaker.reset()
         _expire(self.replica)
         self._follow_watches()
         return more
@@ -272,23 +276,12 @@ class _Copy:
         return whole and Placement(whole.versions[own], whole.leaves[own])
 
     def _fetch(self, rows: Rows) -> NDArray[np.float32]:
-        with self._failing_fast():
+        with self._breaker.guard():
             return self._read_vectors(rows)
 
     def _vector_of(self, face_id: str) -> bytes | None:
-        with self._failing_fast():
+        with self._breaker.guard():
             return self.store.vector_of(face_id)
-
-    @contextmanager
-    def _failing_fast(self) -> Iterator[None]:
-        """After a failure the next calls fail at once, or each search would wait out a frozen Redis in turn."""
-        if time.monotonic() < self._fetch_failed_at + _FAIL_FAST_SECONDS:
-            raise Unavailable(self._fetch_failure)
-        try:
-            yield
-        except Unavailable as error:
-            self._fetch_failure, self._fetch_failed_at = str(error), time.monotonic()
-            raise
 
     def _read_vectors(self, rows: Rows) -> NDArray[np.float32]:
         """Vectors from Redis. NaN where a row was since emptied or written again, and may be another person's."""

@@ -1,12 +1,13 @@
 """Which workers belong together, and what follows from that: their consumer groups, and their pace when idle."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from xxhash import xxh32_hexdigest
 
 from faceleaf.protocol.gallery import FLEET_PREFIX, Topics
 from faceleaf.store.slices import WHOLE, Slice
+from faceleaf.worker.request_memory import RequestMemory
 
 _GALLERIES_A_PACE = 5
 _SLOWEST_PACE = 15  # readings must still be renewed before they lapse
@@ -19,6 +20,7 @@ class Fleet:
     pattern: str | None = None
     part: Slice = WHOLE  # that this worker holds of each gallery
     galleries: int = 1  # that this worker serves now
+    request_memory: RequestMemory = field(default_factory=RequestMemory)
 
     @cached_property
     def name(self) -> str:

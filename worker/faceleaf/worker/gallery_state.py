@@ -4,6 +4,7 @@ import time
 from math import inf
 
 from faceleaf.protocol.gallery import Topics
+from faceleaf.replica.breaker import Breaker
 from faceleaf.replica.freshness import Freshness
 from faceleaf.replica.log_tailer import LogTailer
 from faceleaf.replica.metadata import MetadataCache
@@ -17,7 +18,12 @@ class GalleryState:
     """Shared by the gallery's handlers. It owns no thread or connection: the worker's threads keep it current."""
 
     def __init__(
-        self, name: str, metadata: MetadataCache, fleet: Fleet | None = None, metrics: Metrics | None = None
+        self,
+        name: str,
+        metadata: MetadataCache,
+        fleet: Fleet | None = None,
+        metrics: Metrics | None = None,
+        breaker: Breaker | None = None,
     ) -> None:
         self.name = name
         self.topics = Topics(name)
@@ -26,7 +32,10 @@ class GalleryState:
         self.metrics = metrics or Metrics()
         self.sample_wanted, self.log_grew = Wake(), Wake()
         self.freshness = Freshness(self.sample_wanted)
-        self.log_tailer = LogTailer(metadata, self.freshness, self.metrics.mirror_loads.inc, self.fleet.part)
+        own_breaker = Breaker(breaker, on_trip=self.log_grew.set)
+        self.log_tailer = LogTailer(
+            metadata, self.freshness, self.metrics.mirror_loads.inc, self.fleet.part, own_breaker
+        )
         self.awaited_at = -inf  # when something last began to wait for the replica
         self.ends: dict[int, int] | None = None  # of the events topic, as last sampled
         self.why_redis_is_full: str | None = None

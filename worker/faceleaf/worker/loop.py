@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from math import inf
 from threading import Lock
 
-from faceleaf.kafka import GroupMember, OffsetOutOfRange, Record, SharedProducer, TopicPartition, join_group
+from faceleaf.kafka import GroupMember, KafkaFailure, Record, SharedProducer, TopicPartition, join_group
 from faceleaf.settings import Settings
 from faceleaf.worker.handler import IDLE_SECONDS, Handler
 from faceleaf.worker.subscription import Subscription
@@ -15,14 +15,16 @@ _RECOMMIT_SECONDS = 10.0  # of unchanged offsets, in case a commit was lost
 _OUTSIDE_SECONDS = 0.1  # between looks at handlers that want no partitions
 _JOINING_SECONDS = 0.1
 _SWEEP_SECONDS_A_HANDLER = 0.01
+_HANDOVER_SECONDS = 0.5  # that all galleries wait for Kafka to confirm the messages of those that lose partitions
+_LAST_COMMIT_SECONDS = 5.0
 _SOON_SECONDS = 0.3  # a handler that is due later waits for a sweep
 
 
 class ConsumerLoop:
     """Feeds like handlers, one a gallery, as one member of the workers' consumer group. The supervisor repeats `step`.
 
-    A handler that fails gives up its topic, so that a worker which cannot go on keeps no partition from one that can.
-    With no topic left, or when the member itself fails, the loop leaves the group.
+    A handler that fails, or whose topic cannot be read, gives up that topic, so that a worker which cannot go on keeps
+    no partition from one that can. With no topic left, or when the member itself fails, the loop leaves the group.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -61,13 +63,13 @@ class ConsumerLoop:
     def close(self) -> None:
         """Finish the work in hand, and hand the partitions over."""
         try:
-            self._drain(self._open())
+            self._drain(self._open(), _LAST_COMMIT_SECONDS)
         finally:
             self._leave()
 
     def _turn(self, member: GroupMember, sweeps: bool) -> None:
         polled = self._fetch(member)
-        now, self._wait = time.monotonic(), IDLE_SECONDS
+        now, self._wait = time.monotonic(), IDLE_SECONDS if self._sweep_at > -inf else 0
         # Those with the fewest new records go first, and a backlog last, so that a flood delays mostly itself.
         due = sorted(polled, key=lambda each: (each in self._due_soon, sum(map(len, polled[each].values()))))
         due += self._open() if sweeps else [each for each, at in self._due_soon.items() if at <= now]
@@ -76,22 +78,31 @@ class ConsumerLoop:
             if each.is_open:
                 self._serve(each, polled.get(each))
         if (now := time.monotonic()) >= self._commit_at:
-            self._commit(self._open(), again=now >= self._recommit_at)
+            self._commit(self._open(), patience=0, again=now >= self._recommit_at)
             self._commit_at = now + _COMMIT_SECONDS
         self._wait = max(0, min([self._wait, *(at - now for at in self._due_soon.values())]))
 
     def _fetch(self, member: GroupMember) -> dict[Subscription, dict[int, list[Record]]]:
         try:
             fetched = member.poll(self._wait if member.joined else min(self._wait, _JOINING_SECONDS))
-        except OffsetOutOfRange:
-            if self._topics_held() <= {each.handler.topic for each in self._open()}:
+        except KafkaFailure as error:
+            if not error.topics:
                 raise
-            return {}  # of a handler that has failed, and so named no start
+            self._give_up_reading(member, error)
+            return {}
         polled: dict[Subscription, dict[int, list[Record]]] = {}
         for (topic, partition), records in fetched.items():
             if each := self._subscriptions.get(topic):
                 polled.setdefault(each, {})[partition] = records
         return polled
+
+    def _give_up_reading(self, member: GroupMember, error: KafkaFailure) -> None:
+        """A topic's handler may have failed already, which leaves its partitions without a start."""
+        member.pause(place for place in member.partitions if place.topic in error.topics)  # until they are revoked
+        for each in self._open():
+            if each.handler.topic in error.topics:
+                each.give_up_reading(error)
+                self._sweep_at = -inf
 
     def _serve(self, subscription: Subscription, polled: dict[int, list[Record]] | None) -> None:
         with subscription as handler:
@@ -104,15 +115,14 @@ class ConsumerLoop:
         if not subscription.is_open:
             self._wait, self._sweep_at = 0, -inf
 
-    def _commit(self, subscriptions: Iterable[Subscription], again: bool = False) -> None:
+    def _commit(self, subscriptions: Iterable[Subscription], patience: float, again: bool = False) -> None:
         """A crash at any step only means that some records are read again."""
         changed: dict[TopicPartition, int] = {}
+        deadline = time.monotonic() + patience
         for each in subscriptions:
             with each as handler:
-                # 1. Ask which records are done with.
-                offsets = handler.committable()
-                # 2. Wait until Kafka holds the messages that they caused.
-                handler.outbox.confirm()
+                # 1. Ask which records are done with, and 2. see that Kafka holds the messages that they caused.
+                offsets = each.confirmed_offsets(max(0, deadline - time.monotonic()))
                 if again or offsets != each.committed:
                     changed |= {TopicPartition(handler.topic, part): offset for part, offset in offsets.items()}
                     each.committed = dict(offsets)
@@ -122,11 +132,11 @@ class ConsumerLoop:
         if again:
             self._recommit_at = time.monotonic() + _RECOMMIT_SECONDS
 
-    def _drain(self, subscriptions: list[Subscription]) -> None:
+    def _drain(self, subscriptions: list[Subscription], patience: float) -> None:
         for each in subscriptions:
             with each as handler:
                 handler.drain()
-        self._commit([each for each in subscriptions if each.is_open], again=True)
+        self._commit([each for each in subscriptions if each.is_open], patience, again=True)
 
     def _open_and_close(self, now: float) -> None:
         for topic, each in self._subscriptions.items():
@@ -136,9 +146,9 @@ class ConsumerLoop:
                     self._subscriptions = {key: other for key, other in self._subscriptions.items() if key != topic}
                 each.has_ended = True
             elif each.is_open and not each.handler.wants_partitions():
-                self._drain([each])
+                self._drain([each], _HANDOVER_SECONDS)
                 each.close()
-            elif not each.is_open and now >= each.opens_at and self._may_open(each.handler):
+            elif each.is_due(now) and self._may_open(each.handler):
                 with each:
                     each.open(self._producer)
 
@@ -202,7 +212,7 @@ class ConsumerLoop:
 
     def _revoked(self, removed: list[TopicPartition]) -> None:
         losing = self._by_subscription(removed)
-        self._commit(losing)
+        self._commit(losing, _HANDOVER_SECONDS)
         for each, partitions in losing.items():
             if each.is_open:
                 with each as handler:

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from faceleaf.errors import Unavailable
 from faceleaf.kafka import Deliveries, Record, SharedProducer
 from faceleaf.protocol import codec
 from faceleaf.protocol.events import Refused
 from faceleaf.worker.gallery_state import GalleryState
 
 _LONGEST_CORRELATION_ID = 1024
+_MOST_UNDER_WAY = 2000  # messages of one gallery, so that those which Kafka refuses leave room for the others'
+_STALLED_SECONDS = 0.5
 
 
 def correlation_id(record: Record) -> bytes | None:
@@ -16,13 +19,25 @@ def correlation_id(record: Record) -> bytes | None:
 
 
 class Outbox:
-    """Sends without waiting, until `confirm`. It connects at the first message, or at `connect`."""
+    """Sends without waiting, until `confirm`. It connects at the first message, or at `connect`.
+
+    Where galleries share a thread, `has_confirmed` never waits long: a slow topic must hold up only its own gallery.
+    """
 
     def __init__(self, producer: SharedProducer, gallery: GalleryState) -> None:
         self.connect = producer.connect
         self._deliveries = Deliveries(producer)
         self._rejected = gallery.topics.rejected
         self._metrics = gallery.metrics
+        self._fleet = gallery.fleet
+
+    @property
+    def sent(self) -> int:
+        return self._deliveries.sent
+
+    @property
+    def under_way(self) -> int:
+        return self._deliveries.under_way
 
     def send(
         self,
@@ -37,6 +52,8 @@ class Outbox:
         """A `message` of bytes is sent as it is."""
         value = message if isinstance(message, bytes) else codec.encode(message, as_json)
         headers = [] if correlation_id is None else [(codec.CORRELATION_ID, correlation_id)]
+        if self.under_way >= _MOST_UNDER_WAY and self._fleet.galleries > 1:
+            self._make_room(topic)
         self._deliveries.send(topic, value, key=key, partition=partition, headers=headers)
 
     def answer(self, topic: str, message: object, source: Record) -> None:
@@ -52,3 +69,14 @@ class Outbox:
     def confirm(self) -> None:
         """Returns once Kafka holds all that was sent since the last call. Otherwise the caller must send it again."""
         self._deliveries.confirm()
+
+    def has_confirmed(self, count: int, patience: float) -> bool:
+        """Whether Kafka holds the first `count` messages. It raises as `confirm` does."""
+        if self._fleet.galleries > 1:
+            return self._deliveries.wait(count, patience)
+        self.confirm()
+        return True
+
+    def _make_room(self, topic: str) -> None:
+        if not self._deliveries.wait(self.sent - _MOST_UNDER_WAY + 1, _STALLED_SECONDS):
+            raise Unavailable(f"Kafka is not confirming messages, such as those to {topic}")

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import Literal
 
 from faceleaf.kafka import Cluster, Producer, SharedProducer
+from faceleaf.replica.breaker import Breaker
 from faceleaf.settings import Settings
 from faceleaf.store.connect import connect
 from faceleaf.store.registry import WorkerReport
@@ -32,6 +33,7 @@ class Resources:
         self.settings, self.role, self.fleet = settings, role, fleet
         self.name, self.version = f"{socket.gethostname()}:{os.getpid()}", version("faceleaf")
         self.redis = connect(settings)
+        self.breaker = Breaker()
         self.kernels = KernelLoader()
         # They stop in this order, so that requests in hand can still be answered while the consumers drain.
         self.discovery, self.consumers, self.background = Supervisor(), Supervisor(), Supervisor()

@@ -51,7 +51,7 @@ class ServedGallery:
         self._cluster = resources.cluster.for_gallery(name)
         lifecycle.check_servers(self._cluster, resources.redis)
 
-        self.state = GalleryState(name, metadata, resources.fleet, metrics)
+        self.state = GalleryState(name, metadata, resources.fleet, metrics, resources.breaker)
         self._first_store = metadata.current().store
         self._audit = Audit(self.state)
         self._parts: list[Task | Subscription] = []
@@ -69,6 +69,9 @@ class ServedGallery:
         check(self._cluster, self._cluster.topic(self.state.topics.events), self._first_store)
 
     def why_not_ready(self) -> str | None:
+        for subscription in filter(None, (self._events, self._requests, self._merging)):
+            if cause := subscription.why_unreadable:
+                return cause
         if self._role != "ingest" and not self.state.is_recent():
             return self.state.why_behind()
         if self._role != "search" and not (self._events and self._events.joined):

@@ -3,14 +3,25 @@
 import time
 from collections.abc import Iterable
 from math import inf
+from typing import NamedTuple
 
-from faceleaf.kafka import GroupMember, SharedProducer, TopicPartition
+from faceleaf.kafka import GroupMember, KafkaFailure, SharedProducer, TopicPartition
 from faceleaf.telemetry.logs import about_gallery
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
 from faceleaf.worker.outbox import Outbox
 from faceleaf.worker.retries import Owner, Retries
 from faceleaf.worker.supervisor import note_progress
+
+_UNREADABLE_PAUSE = 10.0  # between tries of a topic that keeps failing, since each makes the whole group rebalance
+_TRIAL_SECONDS = 5.0  # in which such a topic would have failed again
+
+
+class _Checkpoint(NamedTuple):
+    """Offsets that may be committed once Kafka holds the outbox's first `sent` messages."""
+
+    offsets: dict[int, int]
+    sent: int
 
 
 class _Partitions:
@@ -48,7 +59,10 @@ class Subscription:
         self.member: GroupMember | None = None  # once the open handler's topic is subscribed to
         self.is_open = self.is_stopping = self.has_ended = False
         self.committed: dict[int, int] = {}
-        self.opens_at = -inf
+        self._opens_at = self._unreadable_at = self._trial_ends_at = -inf
+        self._why_unreadable: str | None = None
+        self._outbox: Outbox | None = None
+        self._unconfirmed: _Checkpoint | None = None
         self._gallery = gallery
         self._retries = Retries(part, owner)
 
@@ -57,16 +71,48 @@ class Subscription:
         member = self.member
         return member is not None and member.joined
 
+    @property
+    def why_unreadable(self) -> str | None:
+        return self._why_unreadable if time.monotonic() < self._trial_ends_at else None
+
+    def is_due(self, now: float) -> bool:
+        """To be opened. What it sent before must have its outcome first, or each try would add to that."""
+        return not self.is_open and now >= self._opens_at and not (self._outbox and self._outbox.under_way)
+
     def stop(self) -> None:
         """For any thread. The work in hand is left to the partitions' next owner."""
         self.is_stopping = True
 
     def open(self, producer: SharedProducer) -> None:
-        self.handler.outbox, self.committed, self.is_open = Outbox(producer, self._gallery), {}, True
+        self.handler.outbox = self._outbox = Outbox(producer, self._gallery)
+        self.committed, self._unconfirmed, self.is_open = {}, None, True
         self.handler.open()
 
     def attach(self, member: GroupMember) -> None:
         self.member, self.handler.partitions = member, _Partitions(member, self.handler.topic)
+
+    def confirmed_offsets(self, patience: float) -> dict[int, int]:
+        """The latest that the handler was done with, and whose messages Kafka holds."""
+        outbox = self.handler.outbox
+        latest = _Checkpoint(self.handler.committable(), outbox.sent)
+        earlier, self._unconfirmed = self._unconfirmed, None
+        if outbox.has_confirmed(latest.sent, patience):
+            return latest.offsets
+        if earlier and outbox.has_confirmed(earlier.sent, 0):  # a busy outbox may never be empty
+            self._unconfirmed = latest
+            return earlier.offsets
+        self._unconfirmed = earlier or latest
+        return self.committed
+
+    def give_up_reading(self, error: KafkaFailure) -> None:
+        """The consumer cannot read this handler's topic."""
+        with self:
+            raise error
+        now = time.monotonic()
+        if self._gallery.fleet.galleries > 1 and now < self._unreadable_at + 3 * _UNREADABLE_PAUSE:
+            self._opens_at = now + _UNREADABLE_PAUSE
+            self._why_unreadable, self._trial_ends_at = str(error), self._opens_at + _TRIAL_SECONDS
+        self._unreadable_at = now
 
     def close(self) -> None:
         was_open, self.is_open, self.member = self.is_open, False, None
@@ -81,6 +127,6 @@ class Subscription:
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
         if isinstance(error, Exception):
             self.close()
-            self.opens_at = time.monotonic() + self._retries.pause_after(error)
+            self._opens_at = time.monotonic() + self._retries.pause_after(error)
         about_gallery.set(None)
         return isinstance(error, Exception)

@@ -83,13 +83,17 @@ def note_progress() -> None:
 
 
 class _Lane:
-    """A fixed number of threads for the like tasks of all galleries. The task that has been due longest runs next."""
+    """A fixed number of threads for the like tasks of all galleries. The task that has been due longest runs next.
+
+    Tasks that failed last time may wait out an outage again, so they leave one thread to the others.
+    """
 
     def __init__(self, name: str, threads: int, may_take_long: bool) -> None:
         self.may_take_long = may_take_long
         self.tasks: list[Task] = []  # replaced, never changed
         self._changed, self._choosing = Condition(), Lock()
         self._is_stopping = False
+        self._retrying = 0  # threads
         self.threads = [Thread(target=self._work, name=name, daemon=True) for _ in range(threads)]
         for thread in self.threads:
             thread.start()
@@ -121,9 +125,11 @@ class _Lane:
     def _run_next(self) -> bool:
         if (task := self._take()) is None:
             return False
+        is_retry = task.is_pausing
         due_in = task.run()
         _running.set(None)  # keeps no gallery alive
         with self._changed:
+            self._retrying -= is_retry
             task.began, task.due_at = None, time.monotonic() + due_in
             if task.has_ended:
                 self.tasks = [other for other in self.tasks if other is not task]
@@ -132,12 +138,18 @@ class _Lane:
             self._changed.notify()
         return True
 
+    def _eligible(self) -> list[Task]:
+        if self._retrying and self._retrying >= len(self.threads) - 1:
+            return [task for task in self.tasks if task.is_stopping or not task.is_pausing]
+        return self.tasks
+
     def _take(self) -> Task | None:
         with self._choosing, self._changed:  # only one idle thread watches the clock
             while self.tasks or not self._is_stopping:
-                task, now = min(self.tasks, key=attrgetter("due_at"), default=None), time.monotonic()
+                task, now = min(self._eligible(), key=attrgetter("due_at"), default=None), time.monotonic()
                 if task and task.due_at <= now:
                     task.began, task.due_at = now, inf
+                    self._retrying += task.is_pausing
                     return task
                 timeout, task = min(task.due_at - now if task else inf, _LONGEST_WAIT), None  # keeps no gallery alive
                 self._changed.wait(timeout)

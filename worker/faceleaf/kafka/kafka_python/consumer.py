@@ -8,12 +8,21 @@ from typing import Any
 import kafka
 from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
-from kafka.errors import CorruptRecordError, KafkaError, UnsupportedCodecError
+from kafka.errors import (
+    CorruptRecordError,
+    KafkaError,
+    LogTruncationError,
+    NoOffsetForPartitionError,
+    OffsetOutOfRangeError,
+    TopicAuthorizationFailedError,
+    UnsupportedCodecError,
+)
 
+from faceleaf.errors import FaceleafError
 from faceleaf.kafka import errors, timeouts
 from faceleaf.kafka.consumer import Assignment, Consumer, ConsumerOptions, GroupMember, Offsets, Polled
-from faceleaf.kafka.kafka_python.connection import connect, translate, translated
-from faceleaf.kafka.kafka_python.repairs import UNREADABLE_NAME, Network
+from faceleaf.kafka.kafka_python.connection import connect, translate
+from faceleaf.kafka.kafka_python.repairs import UNREADABLE_NAME, Network, drop_corrupt_fetch
 from faceleaf.kafka.records import Record, TopicPartition
 from faceleaf.settings import Settings
 
@@ -61,7 +70,7 @@ class KafkaPythonConsumer(Consumer):
         self._topic_ids: dict[str, object] = {}
         self._positions: dict[TopicPartition, int] = {}  # as last known
         self._is_polling = False
-        self._corruption = ""
+        self._deferred: FaceleafError | None = None  # for the next poll to raise
         return client
 
     def poll(self, seconds: float) -> Polled:
@@ -72,20 +81,31 @@ class KafkaPythonConsumer(Consumer):
 
     def _fetch(self, seconds: float) -> Polled:
         self._restart_remade_topics()
-        if self._corruption:  # another poll would spin for ever inside kafka-python
-            raise errors.failed(self._settings, self._corruption)
+        if failure := self._deferred:
+            self._deferred = None
+            raise failure
         self._is_polling = True
         try:
             fetched = self._client.poll(seconds * 1000)
         except KafkaError as error:
-            if isinstance(error, CorruptRecordError | UnsupportedCodecError):
-                self._corruption = str(error)
-            raise translate(self._settings, error) from None
+            raise self._translate(error) from None
         finally:
             self._is_polling = False
         polled = {TopicPartition(*place): list(map(_record, records)) for place, records in fetched.items() if records}
         self._positions.update({place: records[-1].offset + 1 for place, records in polled.items()})
         return polled
+
+    def _translate(self, error: KafkaError) -> FaceleafError:
+        topics: Iterable[str] = ()
+        if isinstance(error, CorruptRecordError | UnsupportedCodecError):
+            topics = drop_corrupt_fetch(self._client)
+        elif isinstance(error, LogTruncationError):
+            topics = [place.topic for place in error.divergent_offsets]
+        elif isinstance(error, OffsetOutOfRangeError | NoOffsetForPartitionError | TopicAuthorizationFailedError):
+            # Partitions or topics, unless the error is of the whole response.
+            named = error.args[0] if error.args and isinstance(error.args[0], set | dict) else ()
+            topics = [each if isinstance(each, str) else each.topic for each in named]
+        return errors.in_topics(translate(self._settings, error), topics)
 
     def _restart_remade_topics(self) -> None:
         """kafka-python takes a topic that was made again for a truncated one, and goes on at its end."""
@@ -94,14 +114,16 @@ class KafkaPythonConsumer(Consumer):
             if topic_id is not None and self._topic_ids.setdefault(topic, topic_id) != topic_id:
                 self._topic_ids[topic] = topic_id
                 if not self._options.skip_gaps:
-                    raise errors.out_of_range(f"{topic} was deleted and made again")
+                    raise errors.in_topics(errors.out_of_range(f"{topic} was deleted and made again"), [topic])
                 self._client.seek_to_beginning(*_native(place for place in self.partitions if place.topic == topic))
 
     def position(self, partition: TopicPartition) -> int | None:
         if not self._is_polling:  # in a rebalance callback, kafka-python may refuse to say
-            with translated(self._settings):
+            try:
                 if (offset := self._client.position(kafka.TopicPartition(*partition), timeout_ms=0)) is not None:
                     self._positions[partition] = offset
+            except KafkaError as error:  # it may be another topic's
+                self._deferred = self._deferred or self._translate(error)
         return self._positions.get(partition)
 
     def end(self, partition: TopicPartition) -> int | None:

@@ -6,7 +6,7 @@ tests/kafka/test_kafka_python_bugs.py shows each bug, so a workaround can go whe
 from contextlib import suppress
 from typing import Any
 
-from kafka import KafkaProducer
+from kafka import KafkaConsumer, KafkaProducer
 from kafka.errors import (
     KafkaConnectionError,
     KafkaError,
@@ -112,6 +112,14 @@ def abort(producer: KafkaProducer) -> None:
     producer._sender.join(timeouts.REQUEST)
     with suppress(KafkaError):
         producer.close(timeout=0)
+
+
+def drop_corrupt_fetch(consumer: KafkaConsumer) -> list[str]:
+    """Returns its topic. The next poll would spin on it for ever; now that fetches it again."""
+    if not (fetch := consumer._fetcher._next_partition_records):
+        return []
+    fetch.drain()
+    return [fetch.topic_partition.topic]
 
 
 class _LenientBuffer(bytearray):

@@ -42,7 +42,7 @@ class LibrdkafkaConsumer(Consumer):
         self._read_since_seek: set[TopicPartition] = set()
         self._paused: set[TopicPartition] = set()
         self._is_consuming = False
-        self._failure: FaceleafError | None = None
+        self._failures: dict[str | None, FaceleafError] = {}  # by topic, for the next polls to raise
         configuration = {
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
@@ -66,9 +66,8 @@ class LibrdkafkaConsumer(Consumer):
         return self._connection.client
 
     def poll(self, seconds: float) -> Polled:
-        if failure := self._failure:
-            self._failure = None
-            raise failure
+        if self._failures:
+            raise self._failures.pop(next(iter(self._failures)))
         with translated(self._settings):
             # `consume` alone would wait until it had them all.
             if (first := self._client.poll(seconds)) is None:
@@ -79,7 +78,7 @@ class LibrdkafkaConsumer(Consumer):
             finally:
                 self._is_consuming = False
         polled = self._sort(messages)
-        return polled if polled or not self._failure else self.poll(0)
+        return polled if polled or not self._failures else self.poll(0)
 
     def _sort(self, messages: list[Message]) -> Polled:
         runs: dict[tuple[str, int], list[Record]] = {}
@@ -123,7 +122,8 @@ class LibrdkafkaConsumer(Consumer):
         failure = translate(self._settings, error, topic)
         is_lasting = errors.is_final(failure) and not isinstance(failure, errors.MissingTopic)
         if is_lasting or error.code() == KafkaError._FATAL or error.code() in _UNREADABLE:
-            self._failure = self._failure or failure
+            topic = None if error.code() == KafkaError._FATAL else topic
+            self._failures.setdefault(topic, errors.in_topics(failure, [topic] if topic else []))
 
     def position(self, partition: TopicPartition) -> int | None:
         # During a rebalance inside `consume`, librdkafka counts records that the caller has yet to get.

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from time import perf_counter
 
@@ -19,6 +19,7 @@ from faceleaf.worker.handler import Handler
 from faceleaf.worker.ingest.batches import Batch, Batcher
 
 _BEAT_SECONDS = 1.0
+_CONFIRM_SECONDS = 0.1  # that other galleries' events wait for this one's rejections
 _OVERLAP_FROM = 256 * 1024  # bytes in a poll; less is not worth a thread
 
 
@@ -38,6 +39,7 @@ class EventHandler(Handler):
         self._settings_recovery = SettingsRecovery(cluster, every=math.inf)  # the barrier's asks from time to time
         self._positions: dict[int, Position] = {}  # after the last batch that was made
         self._held_up: dict[int, deque[Batch]] = {}  # by a full Redis; their partitions are paused
+        self._unconfirmed: list[Batch] = []  # behind rejections that Kafka is slow to confirm; likewise paused
         self._beat_at = 0.0
 
     @property
@@ -45,7 +47,7 @@ class EventHandler(Handler):
         return bool(self._held_up)
 
     def open(self) -> None:
-        self._positions, self._held_up = {}, {}
+        self._positions, self._held_up, self._unconfirmed = {}, {}, []
         self._store = self._metadata.current().store
         self._store.check_writable()
         self._digests = Digests(self._store.salt)
@@ -63,24 +65,42 @@ class EventHandler(Handler):
         for partition in partitions:
             self._positions.pop(partition, None)
             self._held_up.pop(partition, None)
+        self._unconfirmed = [batch for batch in self._unconfirmed if batch.partition not in partitions]
 
     def submit(self, polled: dict[int, list[Record]]) -> None:
         """The commit order. A crash at any step repeats the batch, and a shard skips what it has."""
-        # 1. Check the records, and 2. have Kafka confirm their rejections: for the next batch while this one is stored.
+        # 1. Check the records and send their rejections: for the next batch while this one is stored.
         batches = self._checked_batches(polled)
         is_large = sum(len(record.value or b"") for records in polled.values() for record in records) > _OVERLAP_FROM
-        lost: set[int] = set()
         with closing(one_ahead(batches) if is_large else batches) as checked:
-            for batch in checked:
-                # 3. On each shard, store the events and the new position in one script.
-                if batch.partition in self._held_up:
-                    self._held_up[batch.partition].append(batch)
-                elif batch.partition not in lost and not self._store_or_hold(batch):
-                    lost.add(batch.partition)
-        self.partitions.pause(self._held_up.keys() & polled.keys())
+            self._commit(checked)
+
+    def _commit(self, batches: Iterable[Batch]) -> None:
+        lost: set[int] = set()
+        for batch in batches:
+            if batch.partition in lost:
+                continue
+            # 2. Have Kafka confirm the rejections.
+            if self._unconfirmed or (batch.checked.refused and not self._has_confirmed(_CONFIRM_SECONDS)):
+                self._unconfirmed.append(batch)
+            elif batch.partition in self._held_up:
+                self._held_up[batch.partition].append(batch)
+            # 3. On each shard, store the events and the new position in one script.
+            elif not self._store_or_hold(batch):
+                lost.add(batch.partition)
+        self.partitions.pause(self._held_up.keys() | {batch.partition for batch in self._unconfirmed})
         self._read_again(lost)
 
+    def _has_confirmed(self, patience: float) -> bool:
+        return self.outbox.has_confirmed(self.outbox.sent, patience)
+
     def poll(self, now: float) -> float:
+        if self._unconfirmed and self._has_confirmed(0):
+            confirmed, self._unconfirmed = self._unconfirmed, []
+            self.partitions.resume({batch.partition for batch in confirmed})
+            self._commit(confirmed)
+        if self._unconfirmed:
+            return _CONFIRM_SECONDS
         # A transaction's marker moves a partition on without a record, and the barrier waits for it.
         if marked := [part for part, at in self._positions.items() if self._end(part, []) > at.offset]:
             self.submit({partition: [] for partition in marked})
@@ -94,7 +114,8 @@ class EventHandler(Handler):
         return self._beat_at - now
 
     def committable(self) -> dict[int, int]:
-        held = {partition: batches[0].start for partition, batches in self._held_up.items()}
+        held = {batch.partition: batch.start for batch in reversed(self._unconfirmed)}
+        held |= {partition: batches[0].start for partition, batches in self._held_up.items()}
         return {partition: at.offset for partition, at in self._positions.items()} | held
 
     def _checked_batches(self, polled: dict[int, list[Record]]) -> Generator[Batch, None, None]:
@@ -109,7 +130,6 @@ class EventHandler(Handler):
                 for batch in batcher.batches(partition, self._positions[partition], records, ends[partition]):
                     if batch.checked.refused:
                         self.outbox.reject(batch.checked.refused, batch.records)
-                        self.outbox.confirm()
                     self._positions[partition] = batch.end
                     yield batch
 

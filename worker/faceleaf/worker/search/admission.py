@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from math import inf
 from threading import Lock
 
+from faceleaf.worker.request_memory import RequestMemory
 from faceleaf.worker.search.jobs import Job
 
 MOST_HELD_BYTES = 32 * 2**20
@@ -19,7 +20,8 @@ class Backlog:
     The lane's pace is measured only while it has no rest, so a short burst is never refused.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, memory: RequestMemory | None = None) -> None:
+        self._memory = memory or RequestMemory()
         self.held_bytes = 0
         self._jobs: deque[Job] = deque()
         self._weight = 0
@@ -31,6 +33,10 @@ class Backlog:
 
     def __len__(self) -> int:
         return len(self._jobs)
+
+    @property
+    def most_bytes(self) -> int:
+        return self._memory.limit(self, MOST_HELD_BYTES)
 
     def admit(self, jobs: Iterable[Job], now: float) -> list[Job]:
         """Returns those that it refuses."""
@@ -57,10 +63,10 @@ class Backlog:
             return taken, late
 
     def _admit(self, jobs: Iterable[Job], now: float) -> list[Job]:
-        pace, refused = self._pace_at(now) / _SHARE_OF_TIMEOUT, []
+        pace, most_bytes, refused = self._pace_at(now) / _SHARE_OF_TIMEOUT, self.most_bytes, []
         for job in jobs:
             too_late = now + (self._weight + job.weight) * pace > job.answer_by
-            if self._jobs and (too_late or self.held_bytes >= MOST_HELD_BYTES):
+            if self._jobs and (too_late or self.held_bytes >= most_bytes):
                 refused.append(job)
             else:
                 self._jobs.append(job)

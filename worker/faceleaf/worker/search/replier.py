@@ -51,7 +51,12 @@ class Replier:
         self._bytes_queued = self._bytes_looked_up = 0
         self._partitions: dict[bytes, int] = {}  # of the topics that are known to exist
         self._producer = producer
+        self._memory = gallery.fleet.request_memory
         self._misaddressed, self._undelivered = map(gallery.metrics.replies_dropped.labels, ("address", "kafka"))
+
+    @property
+    def held_bytes(self) -> int:
+        return self._bytes_queued - self._bytes_looked_up
 
     def send(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
@@ -92,7 +97,7 @@ class Replier:
         return True
 
     def _hold(self, reply: _Outgoing) -> None:
-        if self._bytes_queued - self._bytes_looked_up >= _LOOKUP_BACKLOG:
+        if self.held_bytes >= self._memory.limit(self, _LOOKUP_BACKLOG):
             self._misaddressed.inc()
             return
         self._bytes_queued += reply.size

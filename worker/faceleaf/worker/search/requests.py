@@ -19,9 +19,10 @@ _IDLE_SECONDS = 0.5
 _DRAIN_SECONDS = 5.0
 _LONGEST_STRETCH_SECONDS = 2.0  # of answering without reading, while the backlog is too large
 _FETCH_SLACK_SECONDS = 0.5  # the longest that a fetch may have been under way
+_RECORD_BYTES = 256  # in memory, beside its contents
 _BATCH_BYTES = 128 * 1024
 _SHARED_BATCH_BYTES = 16 * 1024  # decoded in one turn, while other galleries' requests may be waiting for the thread
-_MOST_UNREAD_BATCHES = 256  # beyond that, a flood waits in Kafka
+_MOST_UNREAD_BYTES = 8 * 2**20  # beyond that, a flood waits in Kafka
 
 
 class RequestHandler(Handler):
@@ -40,6 +41,7 @@ class RequestHandler(Handler):
         self._scheduler = scheduler
         self._standby = standby
         self._unread: deque[list[Record]] = deque()  # each of one partition
+        self.held_bytes = 0  # in those
         self._is_paused = False
         self._read_to: dict[int, int] = {}  # by partition
         self._drained_at: dict[int, float] = {}  # by partition: when we last knew of no unread request
@@ -50,6 +52,10 @@ class RequestHandler(Handler):
 
     def open(self) -> None:
         self._unread, self._is_paused, self._read_to, self._drained_at = deque(), False, {}, {}
+        self.held_bytes = 0
+
+    def close(self) -> None:
+        self.open()
 
     def assign(self, partitions: list[int]) -> dict[int, int]:
         topic = self._cluster.topic(self.topic)
@@ -60,6 +66,7 @@ class RequestHandler(Handler):
 
     def revoke(self, partitions: list[int]) -> None:
         self._unread = deque(batch for batch in self._unread if batch[0].partition not in partitions)
+        self.held_bytes = sum(map(_size, self._unread))
         for partition in partitions:
             self._read_to.pop(partition, None)
             self._drained_at.pop(partition, None)
@@ -68,14 +75,15 @@ class RequestHandler(Handler):
         is_alone = self._gallery.fleet.galleries == 1
         for records in polled.values():
             self._unread += in_batches(records, _BATCH_BYTES if is_alone else _SHARED_BATCH_BYTES)
-        if len(self._unread) > _MOST_UNREAD_BATCHES and not is_alone:
+            self.held_bytes += _size(records)
+        if not is_alone and self.held_bytes > self._most_unread_bytes():
             self.partitions.pause(self.partitions.owned)
             self._is_paused = True
 
     def poll(self, now: float) -> float:
         """Answers for at least as long as reading took, so that a flood cannot keep the worker merely refusing."""
         is_alone, backlog = self._gallery.fleet.galleries == 1, self._scheduler.quick
-        if is_alone or backlog.held_bytes <= MOST_HELD_BYTES / 2:
+        if is_alone or not backlog or (self._unread and backlog.held_bytes <= backlog.most_bytes / 2):
             self._read(len(self._unread) if is_alone else 1)
         until = 2 * time.monotonic() - now
         while backlog:
@@ -108,11 +116,15 @@ class RequestHandler(Handler):
     def _read(self, batches: int) -> None:
         for _ in range(min(batches, len(self._unread))):
             batch = self._unread.popleft()
+            self.held_bytes -= _size(batch)
             self._take(batch, self._drained_at.get(batch[0].partition, -inf))
             self._read_to[batch[0].partition] = batch[-1].offset + 1
-        if self._is_paused and len(self._unread) < _MOST_UNREAD_BATCHES / 2:
+        if self._is_paused and self.held_bytes < self._most_unread_bytes() / 2:
             self.partitions.resume(self.partitions.owned)
             self._is_paused = False
+
+    def _most_unread_bytes(self) -> int:
+        return self._gallery.fleet.request_memory.limit(self, _MOST_UNREAD_BYTES)
 
     def _take(self, records: list[Record], drained_at: float) -> None:
         now, clock = time.monotonic(), time.time()
@@ -140,3 +152,12 @@ class RequestHandler(Handler):
             position = self.partitions.position(partition)
             if position is not None and position == self.partitions.end(partition):
                 self._drained_at[partition] = self._fetch_began - _FETCH_SLACK_SECONDS
+
+
+def _size(records: list[Record]) -> int:
+    size = _RECORD_BYTES * len(records)
+    for record in records:
+        size += len(record.value or b"") + len(record.key or b"")
+        for name, value in record.headers:
+            size += 100 + len(name) + len(value or b"")
+    return size

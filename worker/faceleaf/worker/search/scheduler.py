@@ -46,7 +46,7 @@ class Scheduler:
     """
 
     def __init__(self, gallery: GalleryState, reply: Callable[[Sequence[Job]], None], sample: Sampler) -> None:
-        self.quick = Backlog()
+        self.quick = Backlog(gallery.fleet.request_memory)
         self.slow_work_came = Wake()
         self._gallery = gallery
         self._stage = gallery.metrics.search_stage_seconds.labels
@@ -54,7 +54,7 @@ class Scheduler:
         self._sample = sample
         self.waiting = WaitingJobs(gallery)
         self._batch_weight = _SMALLEST_BATCH
-        self._slow = Backlog()
+        self._slow = Backlog(gallery.fleet.request_memory)
         self._started: deque[Job] = deque()
         self._unanswered: set[Job] = set()
 

@@ -42,19 +42,20 @@ class WaitingJobs:
         self.look_wanted = Wake()
         self._lock = Lock()
         self._jobs: list[Job] = []
-        self._held_bytes = 0
+        self.held_bytes = 0
         gallery.freshness.on_progress = self._note_progress
 
     def admit(self, jobs: Iterable[Job]) -> list[Job]:
         """Returns those that it refuses."""
         refused = []
         with self._lock:
+            most_bytes = self._gallery.fleet.request_memory.limit(self, MOST_HELD_BYTES)
             for job in jobs:
-                if self._held_bytes >= MOST_HELD_BYTES:
+                if self.held_bytes >= most_bytes:
                     refused.append(job)
                     continue
                 self._jobs.append(job)
-                self._held_bytes += job.held_bytes
+                self.held_bytes += job.held_bytes
                 if any(request.max_staleness_ms is not None for request in job.open.values()):
                     self._gallery.freshness.want(job.read_at)
         self.look_wanted.set()
@@ -69,7 +70,7 @@ class WaitingJobs:
             for job in self._jobs:
                 (due if now >= job.answer_by or can_answer(self._gallery, job, is_recent) else kept).append(job)
             self._jobs = kept
-            self._held_bytes -= sum(job.held_bytes for job in due)
+            self.held_bytes -= sum(job.held_bytes for job in due)
         return due
 
     def next_look(self) -> float:

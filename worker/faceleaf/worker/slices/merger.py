@@ -10,6 +10,7 @@ from faceleaf.kafka import Record
 from faceleaf.protocol.replies import Answer, Failure, Reply
 from faceleaf.query.failures import failure_of
 from faceleaf.query.merging import PASSING_CODES, merge
+from faceleaf.worker.request_memory import RequestMemory
 from faceleaf.worker.search.jobs import Job
 from faceleaf.worker.slices.partials import Partial
 
@@ -33,7 +34,7 @@ class View(Protocol):
 class Gathering:
     """One record of requests, from its first partial to its reply."""
 
-    first: Record
+    first: Record  # where its first partial was, with the request's address for headers
     read_at: float
     deadline: float
     partials: dict[int, Partial] = field(default_factory=dict)  # by slice
@@ -61,12 +62,13 @@ class Gathering:
 class Merger:
     """A reply is whole or an error. Callers take the first reply, so an error waits if another set can do better."""
 
-    def __init__(self, slices: int, view: View) -> None:
+    def __init__(self, slices: int, view: View, memory: RequestMemory | None = None) -> None:
+        self._memory = memory or RequestMemory()
         self.needs_view = False  # a newer one, to decide on some request
         self._slices = slices
         self._view = view
         self._open: dict[bytes, Gathering] = {}  # by key, the oldest first
-        self._held_bytes = 0
+        self.held_bytes = 0
         self._finished: OrderedDict[bytes, None] = OrderedDict()  # so that a late partial starts no second gathering
 
     def __bool__(self) -> bool:
@@ -78,22 +80,21 @@ class Merger:
 
     def forget(self, partitions: list[int]) -> None:
         self._open = {key: each for key, each in self._open.items() if each.first.partition not in partitions}
-        self._held_bytes = sum(each.size for each in self._open.values())
+        self.held_bytes = sum(each.size for each in self._open.values())
 
     def add(self, record: Record, partial: Partial, now: float) -> tuple[Gathering, Job] | None:
         """The reply, if this completes one that need not wait."""
-        if partial.slices != self._slices or (key := record.key or b"") in self._finished:
+        if partial.slices != self._slices or (key := partial.request) in self._finished:
             return None
         if (gathering := self._open.get(key)) is None:
-            gathering = self._open[key] = Gathering(record, now, now + partial.time_left)
+            first = Record(record.topic, record.partition, record.offset, record.timestamp, key, None, partial.address)
+            gathering = self._open[key] = Gathering(first, now, now + partial.time_left)
         elif not partial.has_shape_of(next(iter(gathering.partials.values()))):
             return None
         # A second answer comes from the slice's next worker, which may do better.
         gathering.partials[partial.slice] = partial
-        gathering.size += (
-            size := 2 * len(record.value or b"") + sum(len(value or b"") for _, value in record.headers) + 1024
-        )
-        self._held_bytes += size
+        gathering.size += (size := partial.size)
+        self.held_bytes += size
         if len(gathering.partials) < self._slices:
             return None
         gathering.answers = answers = _merged([gathering.partials[number] for number in sorted(gathering.partials)])
@@ -105,8 +106,9 @@ class Merger:
     def errors_due(self, now: float) -> Iterator[tuple[Gathering, Job]]:
         """Replies that hold an error because a slice failed, or is missing."""
         view, self.needs_view = self._view, False
+        most_bytes = self._memory.limit(self, MOST_HELD_BYTES)
         for key, each in list(self._open.items()):
-            is_over = now >= each.deadline or self._held_bytes > MOST_HELD_BYTES
+            is_over = now >= each.deadline or self.held_bytes > most_bytes
             view_due = each.read_at + (-_VIEW_HOLDS_SECONDS if each.answers else _PATIENCE_SECONDS)
             if not is_over and view.looked_at < view_due:
                 self.needs_view |= now >= view_due
@@ -135,7 +137,7 @@ class Merger:
         return [own if isinstance(own, Failure) and own.error.code not in PASSING_CODES else failure for own in known]
 
     def _finish(self, key: bytes) -> None:
-        self._held_bytes -= self._open.pop(key).size
+        self.held_bytes -= self._open.pop(key).size
         self._finished[key] = None
         if len(self._finished) > _MOST_REMEMBERED:
             self._finished.popitem(last=False)

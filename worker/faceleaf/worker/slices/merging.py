@@ -15,7 +15,7 @@ from faceleaf.worker.search.replier import Replier
 from faceleaf.worker.search.starts import recent_starts
 from faceleaf.worker.slices.coverage import Coverage
 from faceleaf.worker.slices.merger import Gathering, Merger
-from faceleaf.worker.slices.partials import read_partial
+from faceleaf.worker.slices.partials import read_partials
 
 _LOOK_SECONDS = 0.02
 
@@ -38,7 +38,7 @@ class MergeHandler(Handler):
         return self._gallery.log_tailer.has_loaded and self._gallery.is_ours()
 
     def open(self) -> None:
-        self._merger = Merger(self._gallery.fleet.part.of, self._coverage)
+        self._merger = Merger(self._gallery.fleet.part.of, self._coverage, self._gallery.fleet.request_memory)
         self._read_to: dict[int, int] = {}
 
     def assign(self, partitions: list[int]) -> dict[int, int]:
@@ -56,11 +56,11 @@ class MergeHandler(Handler):
         for partition, records in polled.items():
             for record in records:
                 try:
-                    partial = read_partial(record.value or b"")
+                    partials = read_partials(record.value or b"")
                 except Exception as error:  # msgspec also raises for bad UTF-8 and for deep nesting
                     log_fault("a record in the partials topic is no slice's answer", error)
                 else:
-                    whole.append(self._merger.add(record, partial, now))
+                    whole += [self._merger.add(record, partial, now) for partial in partials]
             self._read_to[partition] = records[-1].offset + 1
         self._reply(filter(None, whole))
 

@@ -1,8 +1,13 @@
-"""A slice's answers to one record of requests, as they travel through the partials topic."""
+"""A slice's answers, as they travel through the partials topic.
+
+A record there holds the answers to a run of neighbouring requests, since it costs more to send than they do to merge.
+Its key names the run, so every slice's answer to a request reaches the same partition.
+"""
 
 import struct
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from math import isfinite
 from typing import get_args
 
@@ -20,7 +25,10 @@ from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.search.jobs import REPLY_TOO_LARGE, Job
 
 _ADDRESS = (codec.REPLY_TOPIC, codec.REPLY_PARTITION, codec.CORRELATION_ID)
-_KEY = struct.Struct(">iqq")  # the request's partition, offset and time
+_REQUEST = struct.Struct(">iqq")  # its partition, offset and time
+_RUN = struct.Struct(">iq")
+_RUN_OFFSETS = 64
+_RECORD_BYTES = 128 * 1024  # or one partial
 _MERGING_SECONDS = 0.1
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -38,8 +46,10 @@ class PartialAnswer(Struct, array_like=True, gc=False):
 
 
 class Partial(Struct, array_like=True, gc=False):
-    """The record's key names the request, and its headers are the request's address."""
+    """One slice's answers to one record of requests."""
 
+    request: bytes
+    address: list[tuple[str, bytes]]  # those of its headers that say where the reply goes
     slice: int
     slices: int
     took: float  # seconds, like the next
@@ -48,16 +58,27 @@ class Partial(Struct, array_like=True, gc=False):
     as_json: bool
     answers: list[PartialAnswer]
 
+    @property
+    def size(self) -> int:
+        """Roughly, in memory."""
+        return 1024 + sum([2 * len(part.packed) for part in self.answers] + [len(value) for _, value in self.address])
+
     def has_shape_of(self, other: "Partial") -> bool:
         return (self.is_array, len(self.answers)) == (other.is_array, len(other.answers))
 
 
-_decode_partial = msgspec.msgpack.Decoder(Partial).decode
+_decode_partials = msgspec.msgpack.Decoder(list[Partial]).decode
 
 
-def read_partial(value: bytes) -> Partial:
-    """Raises unless the merger can rely on it."""
-    partial = _decode_partial(value)
+def read_partials(value: bytes) -> list[Partial]:
+    """Raises unless the merger can rely on them."""
+    partials = _decode_partials(value)
+    for partial in partials:
+        _check(partial)
+    return partials
+
+
+def _check(partial: Partial) -> None:
     if not 1 <= partial.slice <= partial.slices:
         raise ValueError("there is no such slice")
     if not partial.is_array and len(partial.answers) != 1:
@@ -67,7 +88,6 @@ def read_partial(value: bytes) -> Partial:
     for part in partial.answers:
         if part.kind == "Failure":  # these are read even if no merge comes about
             part.answer()
-    return partial
 
 
 def prepare_for_merging(job: Job) -> None:
@@ -85,27 +105,29 @@ class PartialSender:
         self._undelivered = gallery.metrics.replies_dropped.labels("kafka")
 
     def send(self, jobs: Sequence[Job]) -> None:
-        now = time.monotonic()
+        now, runs = time.monotonic(), defaultdict[tuple[int, int], list[bytes]](list)
         for job in jobs:
-            record, given = job.record, dict(job.record.headers)
-            headers = [(name, value) for name in _ADDRESS if (value := given.get(name)) is not None]
             try:
                 value = self._packed(job, job.answers, now)
             except Exception as error:
                 value = self._packed(job, [failure_of(error)] * len(job.answers), now)
-            if len(value) + sum(len(text) for _, text in headers) > limits.MAX_RECORD_BYTES:
+            if len(value) > limits.MAX_RECORD_BYTES:
                 value = self._packed(job, [REPLY_TOO_LARGE] * len(job.answers), now)
-            key = _KEY.pack(record.partition, record.offset, record.timestamp)
-            self._producer.send(self._topic, value, key=key, headers=headers, done=self._note, wait=False)
+            runs[job.record.partition, job.record.offset // _RUN_OFFSETS].append(value)
+        for run, partials in runs.items():
+            for value in _record_values(partials):
+                self._producer.send(self._topic, value, key=_RUN.pack(*run), done=self._note, wait=False)
 
     def _packed(self, job: Job, answers: Sequence[Answer | None], now: float) -> bytes:
-        requests = job.requests or {}
+        record, requests = job.record, job.requests or {}
         packed = [
             PartialAnswer(type(answer).__name__, Raw(_encode(self._named(answer))), Asked.of(requests.get(at), answer))
             for at, answer in enumerate(answers)
         ]
-        as_json = codec.is_json(job.record.value)
-        return _encode(Partial(*self._part, now - job.read_at, job.merge_by - now, job.is_array, as_json, packed))
+        request, given = _REQUEST.pack(record.partition, record.offset, record.timestamp), dict(record.headers)
+        address = [(name, value) for name in _ADDRESS if (value := given.get(name)) is not None]
+        times, as_json = (now - job.read_at, job.merge_by - now), codec.is_json(record.value)
+        return _encode(Partial(request, address, *self._part, *times, job.is_array, as_json, packed))
 
     def _named(self, answer: Answer | None) -> Answer | None:
         if isinstance(answer, Failure) and answer.error.code in PASSING_CODES:
@@ -115,3 +137,14 @@ class PartialSender:
     def _note(self, outcome: Outcome) -> None:
         if isinstance(outcome, FaceleafError):
             self._undelivered.inc()
+
+
+def _record_values(partials: list[bytes]) -> Iterator[bytes]:
+    together, size = list[Raw](), 0
+    for partial in partials:
+        if together and size + len(partial) > _RECORD_BYTES:
+            yield _encode(together)
+            together, size = [], 0
+        together.append(Raw(partial))
+        size += len(partial)
+    yield _encode(together)
