@@ -38,7 +38,7 @@ class Desk:
         self.context.set_default_timeout(_PATIENCE_MS)
         self.page = page = self.context.new_page()
         self.main, self.menu = page.get_by_role("main"), page.get_by_role("navigation")
-        self.dialog = page.get_by_role("dialog")
+        self.dialog, self.alerts = page.get_by_role("dialog"), self.main.locator(".alert")
         page.on("pageerror", lambda error: self.faults.append(error.stack))
         page.on("console", self._note_message)
         page.on("request", self._note_request)

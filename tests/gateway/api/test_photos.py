@@ -1,0 +1,90 @@
+"""Uploaded photos."""
+
+import io
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+import psutil
+from PIL import Image
+
+from faceleaf.gateway import limits
+from tests.gateway.api.calls import vector
+from tests.gateway.harness import form
+from tests.harness.waiting import wait_for
+from tests.shared_data import shared_path
+
+
+def photo_of(person, number):
+    path = sorted(shared_path(f"lfw/photos/person-{person:02}").iterdir())[number]
+    return path.name, path.read_bytes()
+
+
+def as_png(image):
+    image.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def test_photos_enroll_search_verify_and_raise_alerts(api, key):
+    photos = [photo_of(0, 0), photo_of(0, 1), ("notes.txt", b"no photo")]
+    enrolled = api.post("enroll", key.enroll, **form(photos, person="Photo Ann"))
+    assert (enrolled["new"], enrolled["skipped"]) == (2, 1) and enrolled["notes"][0].startswith("notes.txt: ")
+    assert api.post("enroll", key.enroll, **form(photos[:2], person="Photo Ann"))["unchanged"] == 2
+    assert {face["ref"] for face in api.get("person", key.manage, name="Photo Ann")["faces"]} == {None}
+    assert Image.open(io.BytesIO(api.get("pictures/person", key.manage, name="Photo Ann"))).format == "JPEG"
+
+    left, right = (Image.open(io.BytesIO(photo_of(person, 2)[1])) for person in (1, 0))
+    pair = Image.new("RGB", (left.width + right.width, left.height))
+    pair.paste(left)
+    pair.paste(right, (left.width, 0))
+    faces = api.post("search", key.search, **form([("pair.png", as_png(pair))], by="person"))["faces"]
+    (found,) = [face for face in faces if face["matches"]]
+    assert len(faces) > 1 and found["box"][0] > left.width and found["matches"][0]["person"] == "Photo Ann"
+    assert api.post("verify", key.search, **form([photo_of(0, 2)], person="Photo Ann"))["verified"]
+    assert api.call("POST", "verify", key.search, **form([("two.png", as_png(pair))], person="Photo Ann")).status == 400
+
+    api.post("person/watch", key.manage, {"person": "Photo Ann", "watchlist": "photos"})
+    assert api.post("sightings", key.camera, **form([photo_of(0, 2)], camera="door"))["accepted"] >= 1
+    (alert,) = wait_for(lambda: api.get("alerts", key.monitor, watchlist="photos")["alerts"])
+    wait_for(lambda: api.call("GET", "pictures/alert", key.monitor, id=alert["alert_id"]).status == 200)
+
+
+def test_an_enrolling_key_cannot_rename_another_senders_photo_or_learn_of_a_watch(api, key):
+    theirs, own = [photo_of(2, 0)], [photo_of(3, 0)]
+    assert api.post("enroll", key.manage, **form(theirs, person="Photo Bo"))["new"] == 1
+    assert api.post("enroll", key.enroll, **form(own, person="Photo Cy"))["new"] == 1
+    for person in ("Photo Bo", "Photo Cy"):
+        api.post("person/watch", key.manage, {"person": person, "watchlist": "hush"})
+    renamed = api.post("enroll", key.enroll, **form(theirs, person="Photo Mal"))
+    assert (renamed["changed"], renamed["refused"]) == (0, 1)
+    assert api.get("person", key.manage, name="Photo Bo")["total"] == 1
+    assert "hush" not in str([renamed, api.post("enroll", key.enroll, **form(own, person="Photo Mal"))])
+
+
+def test_unusable_uploads(api, key):
+    def search(*photos, **fields):
+        return api.call("POST", "search", key.search, **form(photos, **fields))
+
+    blank = "blank.png", as_png(Image.new("L", (64, 64)))
+    assert search(blank).json == {"faces": []}
+    assert search(("a.jpg", b"text")).json["error"]["message"].startswith("a.jpg: damaged, or not a photo")
+    assert (search().error, search(blank, k="many").error) == ((400, "bad_field"), (400, "bad_field"))
+    assert search(blank, blank).error == (413, "too_large")
+    assert search(("vast.png", as_png(Image.new("1", (10_001, 10_000))))).error == (413, "too_large")
+    assert search(("heavy.jpg", bytes(limits.PHOTO_BYTES + 1))).error == (413, "too_large")
+    assert api.call("POST", "search", key.search, b"junk", form([])["headers"]).status == 400
+    assert api.call("POST", "enroll", key.enroll, **form([blank], person="x", readmit="true")).status == 403
+
+
+def test_vectors_are_served_while_photos_are_stuck_and_a_crashed_reader_is_replaced(api, key):
+    blank = form([("blank.png", as_png(Image.new("L", (64, 64))))])
+    api.post("search", key.search, **blank)
+    (reader,) = [child for child in psutil.Process(api.pid).children() if "spawn_main" in str(child.cmdline())]
+    reader.suspend()
+    with ThreadPoolExecutor(limits.PHOTO_REQUESTS[1] + 1) as pool:
+        uploads = [pool.submit(api.call, "POST", "search", key.search, **blank) for _ in range(pool._max_workers)]
+        try:
+            assert next(as_completed(uploads)).result().error == (429, "rate_limited")
+            assert api.post("search", key.search, {"vector": vector()})["matches"] == []
+        finally:
+            reader.kill()
+    assert 503 in {upload.result().status for upload in uploads}
+    assert api.post("search", key.search, **blank) == {"faces": []}

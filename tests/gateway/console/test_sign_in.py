@@ -1,0 +1,39 @@
+"""Signing in, and the screens that a key gets."""
+
+from playwright.sync_api import expect
+
+from tests.gateway.harness import add_key
+
+
+def test_signing_in_and_out_and_a_revoked_key(new_desk, gallery):
+    desk, page, key = new_desk, new_desk.page, add_key(gallery, "monitor", galleries=gallery.name)
+    page.goto(desk.url)
+    expect(page.get_by_label("Your key")).to_be_focused()
+    page.keyboard.type("not a key\n")
+    desk.sees("That key is wrong")
+    desk.check_layout("sign-in")
+
+    desk.sign_in(key)
+    page.reload()
+    desk.sees("Live")
+    assert page.evaluate("[document.cookie, localStorage.length, sessionStorage.length]") == ["", 0, 0]
+    desk.press("Sign out")
+    expect(page.get_by_label("Your key")).to_have_value("")
+
+    desk.sign_in(key).sees("Live")
+    gallery.run("key", "revoke", key.name)
+    desk.sees("Your sign-in has ended")
+
+
+def test_a_key_gets_only_the_screens_of_its_scopes(new_desk, gallery):
+    for scopes, screens in {
+        ("monitor",): ["Alerts", "Health", "Rejections"],
+        ("search", "enroll"): ["Search", "Add a person"],
+        ("camera",): [],
+    }.items():
+        new_desk.sign_in(add_key(gallery, *scopes, galleries=gallery.name))
+        new_desk.open("audit")
+        new_desk.sees(screens[0] if screens else "This key is for a camera")
+        expect(new_desk.menu.get_by_role("link")).to_have_text(screens)
+        new_desk.press("Sign out")
+        expect(new_desk.page.get_by_label("Your key")).to_be_visible()
