@@ -119,6 +119,22 @@ def test_a_killed_export_leaves_the_good_one(small, path, ending, partials):
     assert [left.stat().st_mode & 0o777 for left in path.parent.glob("*.partial")] == [0o600] * partials
 
 
+def test_an_export_removes_what_a_killed_one_left_and_not_a_running_ones_file(small, path):
+    program = (
+        "import os, sys; from pathlib import Path; from faceleaf.admin.backup.export import _replacing\n"
+        "with _replacing(Path(sys.argv[1])) as file: file.write(b'faces'); file.flush(); os._exit(1)"
+    )
+    with Child([sys.executable, "-c", program, path.with_name("yesterday")]) as killed:
+        assert killed.wait(120) == 1
+    assert len(list(path.parent.glob("yesterday.*"))) == 1
+    (download := path.with_name("download.partial")).write_bytes(b"faces")
+    with export._replacing(running := path.with_name("running")) as file:
+        file.write(b"faces")
+        file.flush()
+        small.run("export", path)
+    assert set(path.parent.iterdir()) == {path, running, download}
+
+
 def test_a_file_of_another_kind_is_not_overwritten(small, path):
     path.write_text("id,vector\n")
     assert "is not a snapshot" in small.run("export", path, status=1).stderr

@@ -1,5 +1,6 @@
 """Writing a gallery to a snapshot while workers run."""
 
+import fcntl
 import os
 import tempfile
 import time
@@ -21,6 +22,8 @@ from faceleaf.store import Store, registry, thumbnails
 from faceleaf.store.consistent_read import read_gallery
 from faceleaf.store.shard import Position
 
+_PARTIAL = ".faceleaf.partial"
+
 
 class Exported(NamedTuple):
     faces: int
@@ -31,6 +34,7 @@ def export(settings: Settings, store: Store, path: Path) -> Exported:
     """`path` is replaced only by a whole snapshot that is safely on disk."""
     path, faces = path.resolve(), 0
     _check_target(path)
+    _remove_abandoned(path.parent)
     with _replacing(path) as file, tempfile.TemporaryFile(dir=path.parent) as scratch:
         kafka_id, warning = _catch_up(settings, store)
         spool = Spool(scratch, store.settings.dim)
@@ -97,16 +101,27 @@ def _check_target(path: Path) -> None:
     raise BadInput(f"{path} exists and is not a snapshot; remove it or choose another name")
 
 
+def _remove_abandoned(folder: Path) -> None:
+    """A killed export leaves a file of vectors that no erasure knows of. A running one has locked its own."""
+    for partial in folder.glob(f"*{_PARTIAL}"):
+        with suppress(OSError), partial.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if file.read(1):  # an empty one may be about to be locked
+                partial.unlink()
+
+
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that only its owner can read, which takes the name `path` if the block ends well."""
-    descriptor, partial = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
+    descriptor, partial = tempfile.mkstemp(_PARTIAL, f"{path.name}.", path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
+            with suppress(OSError):  # where files cannot be locked, none is taken for abandoned either
+                fcntl.flock(file, fcntl.LOCK_EX)
             yield file
             file.flush()
             os.fsync(descriptor)
-        Path(partial).replace(path)
+            Path(partial).replace(path)
     finally:
         Path(partial).unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
