@@ -11,7 +11,7 @@ from pydantic import SecretStr
 from faceleaf.admin import configuration, topics
 from faceleaf.admin.backup import since
 from faceleaf.errors import Unavailable
-from faceleaf.kafka import settings_topic
+from faceleaf.kafka import open_producer, settings_topic
 from faceleaf.local import RedisServer
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.history import SettingsChange, SettingsHistory
@@ -181,6 +181,42 @@ def test_an_erasure_holds_when_its_event_is_lost_and_the_upserts_are_not(new_gal
     gallery.run("create", "--accept-loss")
     apply(gallery.store(), GONE, 1, sent.timestamp - 1)
     assert (settle(gallery), names(gallery)) == (BOTH_REFUSED, {})
+
+
+def replace_events_topic(gallery):
+    """As an administrator would. A producer gets there first, so no partition is left empty."""
+    gallery.cluster.delete_topics([gallery.topics.events])
+    wait_for(lambda: not gallery.cluster.existing([gallery.topics.events]))
+    topics.create_missing(gallery.cluster, topics.plans(gallery.name, partitions=1))
+    with open_producer(gallery.settings) as producer:
+        producer.deliver(gallery.topics.events, b"[]")
+
+
+@pytest.mark.parametrize("how", ["reattach", "restore", "reattach, then lose the erasures topic"])
+def test_faces_that_the_events_topic_never_held_are_not_lost_silently(new_gallery, how):
+    gallery = new_gallery().create(partitions=1)
+    settle(gallery, *GONE, *upserts(FACES[2:4], 2, person="kept"), ERASE)
+    gallery.run("export", path := gallery.folder / "faces.snapshot")
+    replace_events_topic(gallery)
+    gallery.run(*(("restore", path, "--replace", "--force") if how == "restore" else ("reattach", "--yes")))
+    if "erasures" in how:
+        gallery.cluster.delete_topics([gallery.topics.erasures])
+        wait_for(lambda: not gallery.cluster.existing([gallery.topics.erasures]))
+        gallery.run("create")
+    flush(gallery)
+    assert "lacks some of the events" in gallery.run("create", status=1).stderr
+    gallery.run("create", "--accept-loss")
+    assert all(state.ordering.has_gap for state in gallery.store().states())
+
+
+def test_losing_redis_and_the_events_topic_does_not_give_an_empty_gallery_silently(new_gallery):
+    gallery = new_gallery().create(partitions=1)
+    gallery.cluster.delete_topics([gallery.topics.events])
+    wait_for(lambda: not gallery.cluster.existing([gallery.topics.events]))
+    flush(gallery)
+    for _ in range(2):  # the first has made the topic again
+        assert "--accept-loss" in gallery.run("create", status=1).stderr
+    assert "created" in gallery.run("create", "--accept-loss").stdout
 
 
 @pytest.fixture(scope="module")

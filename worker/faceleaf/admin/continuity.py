@@ -1,9 +1,10 @@
 """Whether Kafka's events topic still continues what Redis holds. If not, only an operator may choose what to lose."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from faceleaf.errors import SetupError
-from faceleaf.kafka import Cluster, Topic
+from faceleaf.kafka import Cluster, Topic, erasures_topic
 from faceleaf.kafka.records import NO_TOPIC_ID
 from faceleaf.store.shard import Position
 from faceleaf.store.store import Store
@@ -15,7 +16,7 @@ class Discontinuity(SetupError):
         self.cause = cause
 
 
-_WAY_OUT = "Run `faceleaf restore` with a recent export, or `faceleaf reattach` to go on without the missing events"
+_WAY_OUT = "Run `faceleaf restore` with a recent snapshot, or `faceleaf reattach` to go on without the missing events"
 
 
 def may_be_same(topic_id: str, other_id: str) -> bool:
@@ -71,9 +72,16 @@ def check_whole(cluster: Cluster, topic: Topic, store: Store) -> None:
     check_offsets(cluster, topic, dict.fromkeys(topic.partitions, 0) | offsets)
 
 
-def replay_starts(cluster: Cluster, topic: Topic, accept_loss: bool) -> dict[int, Position]:
-    """Where an empty shard begins."""
+class Replay(NamedTuple):
+    starts: dict[int, Position]  # where an empty shard begins
+    has_gap: bool  # whether it gives less than the gallery held
+
+
+def plan_replay(cluster: Cluster, topic: Topic, accept_loss: bool) -> Replay:
     starts = cluster.starts(topic) if accept_loss else dict.fromkeys(topic.partitions, 0)
-    way_out = "Run `faceleaf restore` with a recent export, or add --accept-loss to start from what Kafka still holds"
+    way_out = "Run `faceleaf restore` with a recent snapshot, or add --accept-loss to start from what Kafka still holds"
+    # Offsets alone cannot show it: a topic that was replaced, or lost its tail, still starts at 0.
+    if (has_gap := erasures_topic.has_gap(cluster)) and not accept_loss:
+        raise Discontinuity(f"{topic.name} lacks some of the events that made the gallery", way_out)
     check_offsets(cluster, topic, starts, way_out)
-    return {partition: Position(offset) for partition, offset in starts.items()}
+    return Replay({part: Position(offset) for part, offset in starts.items()}, has_gap or any(starts.values()))

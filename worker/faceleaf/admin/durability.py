@@ -42,6 +42,8 @@ def refill(cluster: Cluster, store: Store) -> None:
     """After Kafka lost the two topics or some of their records, fill them again from Redis."""
     store.set_history(configuration.agreed_history(cluster, store))
     keep_erasures(cluster, stored_erasures(store))
+    if any(state.ordering.has_gap for state in store.states()):
+        erasures_topic.note_gap(cluster)
 
 
 def problems(cluster: Cluster, store: Store) -> Iterator[str]:

@@ -10,7 +10,7 @@ from faceleaf.store import Store, safety
 from faceleaf.store.connect import Connection
 from faceleaf.store.keyspace import creation_lock, delete_keys
 from faceleaf.store.loading import Loader
-from faceleaf.store.shard import Ordering, Position
+from faceleaf.store.shard import Ordering
 from faceleaf.store.store import Head, read_head
 
 
@@ -48,12 +48,15 @@ def create(
     gallery = cluster.settings.gallery
     if not (exists := _check_same(redis, gallery, wanted)):
         _history(cluster, wanted)  # so that a refusal makes no topic
+    lost_events = not cluster.existing([Topics(gallery).events]) and settings_topic.read_history(cluster)
     prepare_servers(cluster, redis, partitions)
+    if lost_events:
+        erasures_topic.note_gap(cluster)
     if exists:
         return _repair(cluster, Store.open(cluster.settings, redis), accept_loss)
 
     topic = cluster.topic(Topics(gallery).events)
-    starts = continuity.replay_starts(cluster, topic, accept_loss)
+    replay = continuity.plan_replay(cluster, topic, accept_loss)
     with creation_lock(redis, gallery) as lock:
         if _check_same(redis, gallery, wanted):
             return False
@@ -61,7 +64,7 @@ def create(
         durability.keep(cluster, history, erasures)
         lock.reacquire()
         delete_keys(redis, gallery)  # what an interrupted drop or restore left
-        _start_empty(store := Store.draft(redis, gallery, history, erasures.salt), starts, erasures.records)
+        _start_empty(store := Store.draft(redis, gallery, history, erasures.salt), replay, erasures.records)
         return store.publish(topic.id)
 
 
@@ -94,10 +97,10 @@ def _history(cluster: Cluster, wanted: GallerySettings | None) -> SettingsHistor
     return configuration.with_shards(kept, wanted.shards) if "shards" in wanted.model_fields_set else kept
 
 
-def _start_empty(store: Store, starts: dict[int, Position], erasures: list[ErasureRecord]) -> None:
-    loader, has_gap, shards = Loader(store), any(at.offset for at in starts.values()), len(store.shards)
-    loader.recover_erasures(erasures, has_gap)
-    loader.finish([starts] * shards, [Ordering(has_gap=has_gap)] * shards)
+def _start_empty(store: Store, replay: continuity.Replay, erasures: list[ErasureRecord]) -> None:
+    loader, shards = Loader(store), len(store.shards)
+    loader.recover_erasures(erasures, replay.has_gap)
+    loader.finish([replay.starts] * shards, [Ordering(has_gap=replay.has_gap)] * shards)
 
 
 def _repair(cluster: Cluster, store: Store, accept_loss: bool) -> bool:
@@ -105,11 +108,11 @@ def _repair(cluster: Cluster, store: Store, accept_loss: bool) -> bool:
     if lost := [shard for shard in store.shards if shard.is_lost()]:
         topic = cluster.topic(Topics(store.gallery).events)
         continuity.check_identity(topic, store.head().topic_id)
-        starts = continuity.replay_starts(cluster, topic, accept_loss)
+        replay = continuity.plan_replay(cluster, topic, accept_loss)
         if len(lost) == len(store.shards):
-            _start_empty(store, starts, erasures_topic.read(cluster).records)
+            _start_empty(store, replay, erasures_topic.read(cluster).records)
         for shard in lost:  # the barrier copies the watches and erasure hashes from another
-            shard.start(starts, has_gap=any(at.offset for at in starts.values()))
+            shard.start(replay.starts, has_gap=replay.has_gap)
     durability.refill(cluster, store)
     return bool(lost)
 

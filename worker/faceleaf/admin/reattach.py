@@ -53,6 +53,7 @@ def attached(cluster: Cluster, store: Store, topic: Topic, is_same: bool) -> Sto
     new = [resumed(positions) for positions in old]
     if new == old and is_same:
         return store
+    erasures_topic.note_gap(cluster)
     successor = Store.draft(store.redis, store.gallery, store.history, store.salt)
     # What waits at offsets that are gone must run now. Otherwise it keeps its turn, behind unread earlier events.
     pairs = zip(old, new, strict=True)

@@ -1,4 +1,7 @@
-"""G.erasures, which keeps a gallery's salt and erasure hashes for when Redis loses them or a snapshot predates them."""
+"""G.erasures, which keeps a gallery's salt and erasure hashes for when Redis loses them or a snapshot predates them.
+
+It also notes a gap: that the gallery holds, or held, more than its events topic can replay.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,6 +19,7 @@ from faceleaf.protocol.gallery import Topics
 
 PARTITION = whole_topic.PARTITION
 _SALT_KEY = b"salt"
+_GAP_KEY = b"gap"
 
 _decode = msgspec.msgpack.Decoder(ErasureRecord).decode
 
@@ -41,7 +45,7 @@ def read(cluster: Cluster, gallery: str | None = None) -> Erasures:
     for record in whole_topic.read(cluster, Topics(gallery or cluster.settings.gallery).erasures):
         if record.key == _SALT_KEY:
             salt = record.value or salt
-        else:
+        elif record.key != _GAP_KEY:
             with suppress(msgspec.DecodeError):  # another program's record must not make the gallery unrecoverable
                 records.append(_decode(record.value or b""))
     return Erasures(salt, latest(records))
@@ -62,3 +66,15 @@ def write(cluster: Cluster, salt: bytes, records: Iterable[ErasureRecord] = ()) 
         producer.flush()
     if failures:
         raise failures[0]
+
+
+def has_gap(cluster: Cluster) -> bool:
+    return any(
+        record.key == _GAP_KEY for record in whole_topic.read(cluster, Topics(cluster.settings.gallery).erasures)
+    )
+
+
+def note_gap(cluster: Cluster) -> None:
+    if not has_gap(cluster):
+        with open_producer(cluster.settings) as producer:
+            producer.deliver(Topics(cluster.settings.gallery).erasures, b"1", key=_GAP_KEY, partition=PARTITION)
