@@ -139,6 +139,27 @@ def test_an_untidy_folder(gallery, tmp_path):
         client.sync()
 
 
+def test_watches_follow_a_renamed_folder(gallery, tmp_path):
+    (tmp_path / "Jon").mkdir()
+    for number in (0, 1):
+        portrait(11, number).save(tmp_path / "Jon" / f"{number}.png")
+    client = gallery.client()
+    try:
+        gallery.run("enroll", tmp_path, "--tag", "watchlist=staff")
+        gallery.run("watchlist", "add", "Jon", "--list", "vip")
+        (tmp_path / "Jon").rename(tmp_path / "John")
+        assert "Jon's photos are now John's, who is put on the watchlist" in gallery.run("enroll", tmp_path).stderr
+        client.catch_up()
+        assert [(each.person, set(each.watchlists)) for each in client.watchlists()] == [("John", {"staff", "vip"})]
+
+        gallery.run("rename", "John", "John Ray")  # a decision, which the folder's old name does not undo
+        assert "watchlist" not in gallery.run("enroll", tmp_path).stderr
+        client.catch_up()
+        assert [each.person for each in client.watchlists()] == ["John Ray"]
+    finally:
+        client.apply({"op": "erase", "person": name} for name in ("Jon", "John", "John Ray"))
+
+
 def test_enrolling_again_undoes_no_decision(gallery, tmp_path):
     for person, number in itertools.product((8, 9, 10), (0, 1)):
         (tmp_path / f"staff-{person}").mkdir(exist_ok=True)

@@ -16,4 +16,7 @@ def is_photo(path: Path) -> bool:
 
 def require_extra() -> None:
     if not all(map(find_spec, ("cv2", "huggingface_hub", "pi_heif", "PIL"))):
-        raise SetupError("photos and cameras need the vision extra: in Faceleaf's folder, run pip install '.[vision]'")
+        raise SetupError(
+            "photos and cameras need the vision extra: install Faceleaf again with it, "
+            "as in pip install 'PATH[vision]', where PATH is its checkout or wheel"
+        )

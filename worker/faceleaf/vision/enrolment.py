@@ -1,6 +1,8 @@
 """Turning each person's photos into faces of a gallery."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +22,7 @@ from faceleaf.vision.folders import Report
 from faceleaf.vision.models import Models
 from faceleaf.vision.photos import BadPhoto, photo_id
 from faceleaf.vision.thumbnails import thumbnail_of
-from faceleaf.vision.twins import stored_twins
+from faceleaf.vision.twins import is_enrolled, stored_twins
 
 _DOMINANT = 2  # times as wide as any other face
 _UNLIKE = 0.25  # SFace's similarity; strangers have 0.08 ± 0.09, and one person's photos 0.67 ± 0.09
@@ -58,7 +60,8 @@ class Enrolment:
         self._upserter = Upserter[Portrait](client, self._refused, on_wait=report)
         self._taken: dict[str, Portrait] = {}  # by id
         self._ids: dict[int, str] = {}  # by a hash of the vector
-        self._watched: dict[str, list[str]] = {}  # by id, the lists of faces that may get another name
+        self._watched: list[Face] = []  # as they were, the watched faces that may get another name
+        self._new_names: dict[str | None, set[str | None]] = defaultdict(set)  # of such faces, by their former name
         self.counts = self._upserter.counts
         self.skipped = 0  # photos that show no usable face
         self.refused = 0
@@ -87,6 +90,9 @@ class Enrolment:
                 self._send(portrait, face, vector, stored[face_id][0] if face_id in stored else None)
             elif first.person != person:
                 self._skip(BadPhoto(path, f"the same face is enrolled as {first.person}, from {first.path}"))
+        if self._watched:
+            self._upserter.finish()
+            self._keep_watching(person)
 
     def finish(self) -> None:
         """Waits until searches see the faces."""
@@ -94,10 +100,29 @@ class Enrolment:
         for portrait in self._upserter.erased_sources:
             self._taken.pop(portrait.id, None)
             self.erased_people.add(portrait.person)
-        for face, _ in self._client.stored(self._watched.keys() & self._taken.keys()).values():
-            if lost := [name for name in self._watched[face.id] if name not in face.watchlists]:
-                whose = f"{self._taken[face.id].path}: its face, now {face.person or 'nobody'}'s,"
-                self._report(f"{whose} is no longer on the watchlist {', '.join(lost)}; see `faceleaf watchlist show`")
+
+    def _keep_watching(self, person: str) -> None:
+        """Watches follow a renamed folder. They do not follow a photo that is moved alone, which was misfiled."""
+        before, self._watched = self._watched, []
+        stored = self._client.stored(face.id for face in before)
+        lost: dict[str | None, dict[str, list[str]]] = defaultdict(dict)  # lists, by former name and id
+        for old in before:
+            if old.id in stored and old.id in self._taken and (face := stored[old.id][0]).person != old.person:
+                self._new_names[old.person].add(face.person)
+                if lists := [name for name in old.watchlists if name not in face.watchlists]:
+                    lost[old.person][old.id] = lists
+        for former, faces in lost.items():
+            left = self._client.faces(former) if former else []
+            is_renamed = self._new_names[former] == {person} and not any(is_enrolled(face.id) for face in left)
+            if former and is_renamed and not self._flags["replace"]:
+                lists = list(dict.fromkeys(chain.from_iterable(faces.values())))
+                watches = [{"op": "watch", "person": person, "watchlist": name} for name in lists]
+                self._client.apply(watches if left else [*watches, {"op": "unwatch", "person": former}])
+                self._report(f"{former}'s photos are now {person}'s, who is put on the watchlist {', '.join(lists)}")
+                continue
+            for face_id, lists in faces.items():
+                whose = f"{self._taken[face_id].path}: its face, now {person}'s,"
+                self._report(f"{whose} is no longer on the watchlist {', '.join(lists)}; see `faceleaf watchlist show`")
 
     def _twin(self, vector: Vector, path: Path) -> str | None:
         twins = stored_twins(self._client, self._upserter.gallery, vector, file_ref(path), self._extractor.model)
@@ -141,7 +166,7 @@ class Enrolment:
         event["ref"] = file_ref(portrait.path) if self._with_refs else kept.ref
         event["thumbnail"] = thumbnail_of(face.aligned) if self._upserter.gallery.thumbnails else None
         if kept.watchlists and kept.person != portrait.person and not self._flags["gateway_key"]:
-            self._watched[portrait.id] = kept.watchlists
+            self._watched.append(kept)
         # An upsert without the watchlist tag would withdraw the watch that an earlier run set.
         if kept.person != portrait.person or WATCHLIST_TAG in self._tags:
             event |= {name: getattr(kept, name) for name in ("camera", "seen_at", "expires_at")}

@@ -23,7 +23,11 @@ def stored_twins(client: Client, gallery: Description, vector: Vector, ref: str 
     matches = client.search(vector, k=_CANDIDATES, max_distance=farthest, model=model).matches
     same = _as_distance(_SAME_PIXELS, vector, gallery.metric)
     near = (match for match in matches if match.distance <= same or (ref and match.ref == ref))
-    return [match.id for match in near if match.id.startswith("photo-")]
+    return [match.id for match in near if is_enrolled(match.id)]
+
+
+def is_enrolled(face_id: str) -> bool:
+    return face_id.startswith("photo-")
 
 
 def _as_distance(share: float, vector: Vector, metric: str) -> float:
