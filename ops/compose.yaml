@@ -105,5 +105,6 @@ configs:
       save ""
       maxmemory ${REDIS_MEMORY:-4gb}
       maxmemory-policy noeviction
+      slowlog-max-len 0
 
 volumes: {kafka: {}, redis: {}, kernels: {}, prometheus: {}, grafana: {}}

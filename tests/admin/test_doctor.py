@@ -29,13 +29,19 @@ def test_a_neglected_gallery(new_gallery, tmp_path, monkeypatch):
     with RedisServer(tmp_path) as redis, new_gallery(redis=SecretStr(redis.url)).create(partitions=1) as gallery:
         gallery.store().note_export(time.time() - 2 * 3600)
         gallery.redis.config_set("maxmemory-policy", "allkeys-lru")
-        changes = {"retention.ms": "3600000", "message.timestamp.type": "CreateTime"}
+        assert "slow log" not in trouble(gallery)
+        gallery.redis.config_set("slowlog-max-len", 128)
+        gallery.cluster.create_topic(own_replies := f"{gallery.topics.replies}.desk", 1, 1, {"retention.ms": "-1"})
+        changes = {"retention.ms": "3600000", "message.timestamp.type": "CreateTime", "compression.type": "producer"}
         gallery.kafka_admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, gallery.topics.events, changes)])
         gallery.send({"op": "delete", "id": "a"})
         found = wait_for(lambda: "LogAppendTime" in (text := trouble(gallery)) and text)
         for words in (
             "fail Redis Redis may evict faces under `maxmemory-policy allkeys-lru`: set `maxmemory-policy noeviction`",
             "set segment.ms=900000",
+            "set `slowlog-max-len 0`",
+            "set compression.type=uncompressed",
+            f"warn Topics {own_replies} keeps records for ever",
             "came after the last export: run `faceleaf export`",
             "fail Workers none is running: start one with `faceleaf serve`",
             "fail Ingest it is 1 record behind, and not moving",

@@ -37,7 +37,7 @@ def test_status_shows_the_gallery_and_its_worker(gallery):
 
 def test_doctor_passes_a_sound_gallery(gallery, tmp_path):
     wait_for(lambda: "fail" not in gallery.run("doctor", status=None).stdout)
-    assert "warn  Backup   there is no export: run `faceleaf export`" in gallery.run("doctor").stdout
+    assert "warn  Backup   there is no snapshot: run `faceleaf export`" in gallery.run("doctor").stdout
     gallery.run("export", tmp_path / "faces.snapshot")
     findings = json.loads(gallery.run("doctor", "--json").stdout)
     levels = {finding["subject"]: finding["level"] for finding in findings}

@@ -3,19 +3,21 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Literal, NamedTuple
+
+from redis.exceptions import ResponseError
 
 from faceleaf.admin import continuity, durability, topics
 from faceleaf.admin.backup import last_export
 from faceleaf.admin.status import Status, read_status
-from faceleaf.errors import FaceleafError, Unavailable
+from faceleaf.errors import FaceleafError, SetupError, Unavailable
 from faceleaf.kafka import Cluster, Replicas
 from faceleaf.kafka.records import NO_TOPIC_ID
 from faceleaf.protocol.gallery import Topics
 from faceleaf.settings import Settings
 from faceleaf.store import Store, registry, safety
-from faceleaf.store.connect import Connection, connect
+from faceleaf.store.connect import Connection, connect, redis_errors
 
 Level = Literal["ok", "warn", "fail"]
 Notes = Iterator[tuple[Level, str]]
@@ -123,6 +125,12 @@ def _topics(cluster: Cluster) -> Notes:
     for name, configs in cluster.configs([names.events, names.search, names.sightings]).items():
         if 0 <= (retention := int(configs.get("retention.ms", -1))) < int(configs.get("segment.ms", 0)):
             yield "warn", f"vectors can outlast the retention of {name} by far: set segment.ms={retention // 4}"
+        if configs.get("compression.type", "uncompressed") != "uncompressed":
+            harm = "so a small batch can unpack to fill a worker's memory"
+            yield "warn", f"{name} keeps batches compressed, {harm}: set compression.type=uncompressed"
+    for name, configs in _configs_of_answers(cluster).items():
+        if int(configs.get("retention.ms", 0)) < 0:
+            yield "warn", f"{name} keeps records for ever, so an erased name would never leave it: set retention.ms"
     audit = cluster.configs([names.audit])[names.audit]
     if "compact" in audit.get("cleanup.policy", ""):
         yield "fail", f"{names.audit} is compacted, and refuses a gateway's records: set cleanup.policy=delete"
@@ -131,9 +139,22 @@ def _topics(cluster: Cluster) -> Notes:
     yield "ok", f"all {len(topics.plans(names.gallery))} exist, with safe settings"
 
 
+def _configs_of_answers(cluster: Cluster) -> dict[str, dict[str, str]]:
+    """Of the topics that workers write names to. Callers' own reply topics count, where the ACLs show them."""
+    names = Topics(cluster.settings.gallery)
+    configs = cluster.configs([names.replies, names.alerts, names.rejected])
+    for name in cluster.topic_names():
+        if name.startswith(f"{names.replies}."):
+            with suppress(SetupError):
+                configs |= cluster.configs([name])
+    return configs
+
+
 def _redis(redis: Connection) -> Notes:
     for problem in safety.problems(redis):
         yield "fail", problem
+    if any(map(_has_slow_log, safety.primaries(redis))):
+        yield "warn", "its slow log keeps parts of names and vectors, also erased ones: set `slowlog-max-len 0`"
     used, limit = safety.fullest(redis)
     memory = f"{used / 2**20:,.0f} MiB used" + (f" of {limit / 2**20:,.0f}" if limit else ", with no limit")
     if full := safety.why_full(used, limit):
@@ -141,6 +162,15 @@ def _redis(redis: Connection) -> Notes:
     elif limit and used > _FULL_SHARE * limit:
         yield "warn", f"{memory}, and new faces wait at the limit: raise `maxmemory`"
     yield "ok", memory
+
+
+def _has_slow_log(node: Connection) -> bool:
+    with redis_errors():
+        try:
+            found = node.config_get("slowlog-*")
+        except ResponseError:  # CONFIG is forbidden, so there is no telling
+            return False
+    return int(found.get("slowlog-max-len", 0)) > 0 and int(found.get("slowlog-log-slower-than", 0)) >= 0
 
 
 def _whole_gallery(cluster: Cluster, redis: Connection) -> Store:
@@ -159,7 +189,10 @@ def _gallery(status: Status) -> Notes:
         yield "warn", "it has doubled since its threshold was set, so more strangers match: run `faceleaf calibrate`"
     if status.rebuild_progress >= 1 and not status.rebuilding:
         yield "warn", "a rebuild is due and not running: if that lasts, `faceleaf rebuild` shows the cause"
-    yield "ok", f"{status.gallery} has {_count(status.faces, 'face')}, and Kafka continues it"
+    yield (
+        "ok",
+        f"{status.gallery} has {_count(status.faces, 'face')}, and no event is missing",
+    )
 
 
 def _backup(cluster: Cluster, store: Store, status: Status) -> Notes:
@@ -178,8 +211,10 @@ def _backup(cluster: Cluster, store: Store, status: Status) -> Notes:
             yield "fail", f"{events} no longer holds all that came after the last export: {fix}"
             return
     retention = int(cluster.configs([events])[events].get("retention.ms", -1)) / 1000
-    if status.last_export_at is None:
-        yield ("warn", "there is no export: run `faceleaf export` daily") if status.faces else ("ok", "nothing to keep")
+    if status.last_export_at is None and not status.faces:
+        yield "ok", "the gallery is empty"
+    elif status.last_export_at is None:
+        yield "warn", "there is no snapshot: run `faceleaf export` daily"
     elif 0 <= retention < time.time() - status.last_export_at:
         yield (
             "warn",

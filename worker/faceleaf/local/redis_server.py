@@ -7,7 +7,13 @@ from faceleaf.local.fetch import program
 from faceleaf.local.ports import HOST, free_port
 from faceleaf.local.server import Server
 
-_DATA_OPTIONS = {"appendonly": "yes", "appendfsync": "everysec", "save": "", "maxmemory-policy": "noeviction"}
+_DATA_OPTIONS = {
+    "appendonly": "yes",
+    "appendfsync": "everysec",
+    "save": "",
+    "maxmemory-policy": "noeviction",
+    "slowlog-max-len": 0,  # it would keep the start of names and vectors after their erasure
+}
 # Readiness is read from the log, so no option may silence it.
 _LOG_OPTIONS = {"loglevel": "notice", "logfile": ""}
 
