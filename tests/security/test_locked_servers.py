@@ -9,6 +9,14 @@ from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import pytest
+from kafka.admin import (
+    ACLFilter,
+    ACLOperation,
+    ACLPermissionType,
+    ACLResourcePatternType,
+    ResourcePatternFilter,
+    ResourceType,
+)
 from redis import Redis
 
 from faceleaf.admin import lifecycle, topics
@@ -66,7 +74,7 @@ def site(locked_kafka, locked_redis, tmp_path_factory):
         admin = view(kafka=locked_kafka.bootstrap, redis=locked_redis.url_of("admin"))
         sheet = Sheet(admin)
         for user in MECHANISMS:
-            sheet.grant(user, role=user)
+            sheet.grant(user, role="key administrator" if user == "keeper" else user)
         sheet.grant("restorer", role="worker")
         sheet.make_topics()
         sheet.add_redis_user(admin.redis, "worker")
@@ -181,6 +189,19 @@ def test_a_camera_that_may_only_write_keeps_working_and_is_warned_once(site, bac
     values = [record.value for record in site.admin.records(site.admin.topics.events) if record.value != b"garbage"]
     events = [event for value in values for event in codec.decode(value).messages]
     assert [event.get("op") for event in events if event.get("id") == f"visit {backend}"] == [None, "delete"]
+
+
+def test_grant_gives_the_sheets_acls_and_only_an_administrator_may(site):
+    def acls_held_by(user):
+        anything = ResourcePatternFilter(ResourceType.ANY, None, ACLResourcePatternType.ANY)
+        wanted = ACLFilter(f"User:{user}", None, ACLOperation.ANY, ACLPermissionType.ANY, anything)
+        found, _ = site.admin.kafka_admin.describe_acls(wanted)
+        return {(acl.operation, repr(acl.resource_pattern)) for acl in found}
+
+    assert "+script|load" in site.admin.run("grant", "User:granted", "restorer").stdout
+    assert wait_for(lambda: acls_held_by("granted") == acls_held_by("restorer")) and acls_held_by("granted")
+    assert "takes the ACL Alter" in site.camera.run("grant", "camera", "worker", status=1).stderr
+    assert "stands for everyone" in site.admin.run("grant", "*", "camera", status=1).stderr
 
 
 def test_a_worker_cannot_reach_another_gallery(site):

@@ -6,11 +6,12 @@ from faceleaf.kafka.consumer import Consumer, GroupMember
 from faceleaf.kafka.errors import Denied, KafkaFailure, MissingTopic, OffsetOutOfRange, Refused, is_final
 from faceleaf.kafka.partition_counts import PartitionCounts
 from faceleaf.kafka.producer import Outcome, Producer
-from faceleaf.kafka.records import Ack, Headers, Record, Replicas, Topic, TopicPartition, in_batches, partition_for
+from faceleaf.kafka.records import Ack, Acl, Headers, Record, Replicas, Topic, TopicPartition, in_batches, partition_for
 from faceleaf.kafka.shared_producer import Deliveries, SharedProducer
 
 __all__ = [
     "Ack",
+    "Acl",
     "Cluster",
     "Consumer",
     "Deliveries",

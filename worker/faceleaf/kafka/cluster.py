@@ -10,7 +10,7 @@ from faceleaf.kafka import errors, timeouts
 from faceleaf.kafka.backends import backend, read_partitions
 from faceleaf.kafka.offsets import EARLIEST, LATEST, OffsetLookup
 from faceleaf.kafka.reconnecting import Reconnecting
-from faceleaf.kafka.records import Replicas, Topic, TopicPartition
+from faceleaf.kafka.records import Acl, Replicas, Topic, TopicPartition
 from faceleaf.settings import Settings
 
 if TYPE_CHECKING:
@@ -150,3 +150,7 @@ class Cluster:
     def delete_records(self, name: str, before: Mapping[int, int]) -> None:
         """By partition: the offset that becomes its start."""
         self._administrator.call(lambda admin: admin.delete_records(name, before))
+
+    def allow(self, principal: str, acls: list[Acl]) -> None:
+        """From any host. ACLs that exist are left as they are."""
+        self._administrator.call(lambda admin: admin.allow(principal, acls))

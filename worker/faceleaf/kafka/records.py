@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -49,6 +49,15 @@ class Replicas(NamedTuple):
     leader: int | None
     assigned: list[int]
     in_sync: list[int]
+
+
+class Acl(NamedTuple):
+    """Allows one operation on some topics or groups."""
+
+    operation: Literal["Read", "Write", "Create", "Delete", "Describe", "DescribeConfigs"]
+    names: list[str]
+    kind: Literal["topic", "group"] = "topic"
+    prefixed: bool = False
 
 
 def in_batches(records: list[Record], most_bytes: int = 512 * 1024) -> Iterator[list[Record]]:

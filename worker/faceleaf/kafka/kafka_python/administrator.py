@@ -4,15 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from kafka import KafkaAdminClient, OffsetSpec, TopicPartition
-from kafka.admin import ConfigResource, ConfigResourceType
-from kafka.errors import TopicAlreadyExistsError, UnknownTopicOrPartitionError, for_code
+from kafka.admin import (
+    ACL,
+    ACLOperation,
+    ACLPermissionType,
+    ACLResourcePatternType,
+    ConfigResource,
+    ConfigResourceType,
+    ResourcePattern,
+    ResourceType,
+)
+from kafka.errors import SecurityDisabledError, TopicAlreadyExistsError, UnknownTopicOrPartitionError, for_code
 
 from faceleaf.errors import FaceleafError, SetupError
 from faceleaf.kafka import errors
 from faceleaf.kafka.kafka_python.connection import connect, translate, translated
 from faceleaf.kafka.kafka_python.repairs import Network
 from faceleaf.kafka.offsets import EARLIEST, LATEST
-from faceleaf.kafka.records import NO_TOPIC_ID, Replicas, Topic
+from faceleaf.kafka.records import NO_TOPIC_ID, Acl, Replicas, Topic
 from faceleaf.settings import Settings
 
 _SPECS = {LATEST: OffsetSpec.LATEST, EARLIEST: OffsetSpec.EARLIEST}
@@ -117,12 +126,27 @@ class Administrator:
         with translated(self._settings):
             self._admin.delete_records({TopicPartition(name, part): offset for part, offset in before.items()})
 
+    def allow(self, principal: str, acls: list[Acl]) -> None:
+        with translated(self._settings):
+            failures = self._admin.create_acls([each for acl in acls for each in _bindings(principal, acl)])["failed"]
+            if SecurityDisabledError in failures:
+                raise errors.refused("it has no authorizer, so every account may do everything, and no ACL can be set")
+            if failures:
+                raise failures[0]("granting ACLs, which takes the ACL Alter on the cluster")
+
     def _error(self, answer: dict[str, Any]) -> FaceleafError | None:
         """From one topic's part of a response."""
         if not answer["error_code"]:
             return None
         words = ": ".join(filter(None, [answer["name"], answer.get("error_message")]))
         return translate(self._settings, for_code(answer["error_code"])(words), answer["name"])
+
+
+def _bindings(principal: str, acl: Acl) -> list[ACL]:
+    operation = ACLOperation[acl.operation.upper().replace("CONFIGS", "_CONFIGS")]
+    pattern = ACLResourcePatternType.PREFIXED if acl.prefixed else ACLResourcePatternType.LITERAL
+    resources = (ResourcePattern(ResourceType[acl.kind.upper()], name, pattern) for name in acl.names)
+    return [ACL(principal, "*", operation, ACLPermissionType.ALLOW, resource) for resource in resources]
 
 
 def _topic(described: dict[str, Any]) -> Topic:
