@@ -28,10 +28,10 @@ _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-depend
 
 
 @cache
-def program(name: str, *specs: str, at_least: tuple[int, ...] = ()) -> Path:
-    """`name` from the PATH if its `--version` is new enough, or else from the conda-forge packages `specs`."""
+def program(name: str, *specs: str, at_least: tuple[int, ...] = (), version_flag: str = "--version") -> Path:
+    """`name` from the PATH if its version is new enough, or else from the conda-forge packages `specs`."""
     found = shutil.which(name)
-    if found and (not at_least or _version(found) >= at_least):
+    if found and (not at_least or _version(found, version_flag) >= at_least):
         return Path(found).absolute()
     return conda_prefix(*specs or [name]) / "bin" / name
 
@@ -112,8 +112,8 @@ def _fetch_once(wanted: Sequence[str], source: str, fill: Callable[[Path, Report
     return folder
 
 
-def _version(executable: str) -> tuple[int, ...]:
-    answer = subprocess.run([executable, "--version"], capture_output=True, text=True, errors="replace", check=False)
+def _version(executable: str, flag: str) -> tuple[int, ...]:
+    answer = subprocess.run([executable, flag], capture_output=True, text=True, errors="replace", check=False)
     number = re.search(r"[ =v](\d+(?:\.\d+)*)", answer.stdout)
     return tuple(map(int, number[1].split("."))) if number and answer.returncode == 0 else ()
 

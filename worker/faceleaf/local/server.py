@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from faceleaf.errors import SetupError, Unavailable
 from faceleaf.local.child import Child
 from faceleaf.local.ports import free_port, require_free
+from faceleaf.local.private_files import open_private, write_private
 
 _START_SECONDS = 180
 
@@ -90,11 +91,10 @@ class Server(ABC):
         require_free(self.port, self.name)
 
     def _write(self, name: str, text: str) -> None:
-        with open(self.directory / name, "w", encoding="utf-8", opener=_private) as file:
-            file.write(text)
+        write_private(self.directory / name, text)
 
     def _spawn(self, command: Sequence[str | Path]) -> Child:
-        with open(self.log, "ab", opener=_private) as log:
+        with open(self.log, "ab", opener=open_private) as log:
             self._log_start = log.tell()
             environment = os.environ | {"LC_ALL": self._locale}
             self._child = Child(command, cwd=self.directory, env=environment, stdout=log, stderr=log, umask=0o077)
@@ -129,7 +129,3 @@ def start_together(servers: Sequence[Server]) -> None:
         for server in idle:
             server.kill()
         raise
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
