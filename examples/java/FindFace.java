@@ -15,20 +15,22 @@ import tools.jackson.databind.json.JsonMapper;
 
 /** Usage: FindFace 0.1,0.2,... [PARTITION:OFFSET]... Prints the matches as JSON. */
 public class FindFace {
-    record Search(double[] vector, int k, List<long[]> after, long timeout_ms) {}
+    record Search(double[] vector, String model, int k, List<long[]> after, long timeout_ms) {}
 
     static final Duration TIMEOUT = Duration.ofSeconds(30);
 
     public static void main(String[] args) throws Exception {
-        Map<String, Object> servers = Map.of("bootstrap.servers", System.getenv("FACELEAF_KAFKA"));
+        var kafka = System.getenv().getOrDefault("FACELEAF_KAFKA", "127.0.0.1:9092");
+        Map<String, Object> servers = Map.of("bootstrap.servers", kafka); // and your TLS and SASL properties
         var gallery = System.getenv().getOrDefault("FACELEAF_GALLERY", "faces");
+        var model = System.getenv("FACELEAF_MODEL"); // for a gallery that was created with --model
         var json = new JsonMapper();
 
         var vector = Arrays.stream(args[0].split(",")).mapToDouble(Double::parseDouble).toArray();
         var after = Arrays.stream(args).skip(1)
                 .map(position -> Arrays.stream(position.split(":")).mapToLong(Long::parseLong).toArray())
                 .toList();
-        var request = json.writeValueAsString(new Search(vector, 3, after, TIMEOUT.toMillis()));
+        var request = json.writeValueAsString(new Search(vector, model, 3, after, TIMEOUT.toMillis()));
 
         // Each instance needs a group of its own, to see all replies. They are read as text and parsed only once they
         // are known to be ours, since other callers' replies may be msgpack.

@@ -1,9 +1,9 @@
 // Usage: node add-face.js ID PERSON 0.1,0.2,... Prints the event's PARTITION:OFFSET.
 import { Producer, stringSerializers } from "@platformatic/kafka";
 
-const { FACELEAF_KAFKA: servers, FACELEAF_GALLERY: gallery = "faces" } = process.env;
+const { FACELEAF_KAFKA: servers = "127.0.0.1:9092", FACELEAF_GALLERY: gallery = "faces", FACELEAF_MODEL: model } = process.env;
 const [id, person, numbers] = process.argv.slice(2);
-const face = { id, person, vector: numbers.split(",").map(Number), seen_at: Date.now() };
+const face = { id, person, vector: numbers.split(",").map(Number), model, seen_at: Date.now() };
 
 const connection = { clientId: "add-face", bootstrapBrokers: servers.split(",") };
 const producer = new Producer({ ...connection, serializers: stringSerializers, acks: -1 }); // -1: all replicas

@@ -3,10 +3,11 @@ import { randomUUID } from "node:crypto";
 import { on } from "node:events";
 import { Consumer, Producer, stringDeserializers, stringSerializers } from "@platformatic/kafka";
 
-const { FACELEAF_KAFKA: servers, FACELEAF_GALLERY: gallery = "faces" } = process.env;
+const { FACELEAF_KAFKA: servers = "127.0.0.1:9092", FACELEAF_GALLERY: gallery = "faces", FACELEAF_MODEL: model } = process.env;
 const [numbers, ...positions] = process.argv.slice(2);
 const request = {
   vector: numbers.split(",").map(Number),
+  model,
   k: 3,
   after: positions.map((position) => position.split(":").map(Number)),
   timeout_ms: 30_000,

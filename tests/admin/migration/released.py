@@ -12,7 +12,9 @@ import pytest
 COMMIT = "3f37c37"
 _REPOSITORY = Path(__file__).parents[3]
 # An ingest worker of a small gallery needs no kernel, and compiling them all takes a minute.
-_MAIN = "import faceleaf.service.worker as w; w.warm_up = lambda: None; from faceleaf.cli.app import main; main()"
+WITHOUT_WARM_UP = (
+    "import faceleaf.service.worker as w; w.warm_up = lambda: None; from faceleaf.cli.app import main; main()"
+)
 
 
 class Released:
@@ -39,4 +41,4 @@ class Released:
         return done.stdout + done.stderr
 
     def serve(self, gallery):
-        return gallery.serve("ingest", launcher=(sys.executable, "-c", _MAIN), env=self.env)
+        return gallery.serve("ingest", launcher=(sys.executable, "-c", WITHOUT_WARM_UP), env=self.env)

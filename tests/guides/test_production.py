@@ -1,0 +1,36 @@
+import re
+import shlex
+import sys
+import tomllib
+
+import pytest
+
+from tests.admin.migration.released import WITHOUT_WARM_UP, Released
+from tests.guides.reader import ROOT, Reader
+
+PAGE = "docs/guides/production.md"
+
+
+def install_released(folder):
+    (folder / "bin").mkdir(parents=True)
+    variables = [f"{name}={value}" for name, value in Released(folder).env.items()]
+    command = shlex.join(["env", *variables, sys.executable, "-c", WITHOUT_WARM_UP])
+    (folder / "bin/faceleaf").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    (folder / "bin/faceleaf").chmod(0o755)
+
+
+@pytest.mark.timeout(600)
+def test_the_guide(tmp_path):
+    folder = tmp_path / "faceleaf-production"
+    with Reader(PAGE, tmp_path, servers=False) as reader:
+        reader.follow(until="old/bin/faceleaf create")
+        install_released(folder / "old")
+        reader.follow()
+
+    assert not re.findall(r"(?m)^(?:warn|fail) .*", reader.printed)
+    shown = tomllib.loads(re.search(r"```toml\n(.*?)```", (ROOT / PAGE).read_text("utf-8"), re.DOTALL)[1])
+    for file in (folder / "site").glob("*.toml"):
+        written = tomllib.loads(file.read_text("utf-8"))
+        assert written.keys() == shown.keys() - ({"redis"} if file.stem == "app" else set())
+        assert written["kafka_password"] not in reader.printed
+        assert file.stat().st_mode & 0o077 == 0
