@@ -81,7 +81,8 @@ class Reader(ExitStack):
         self._script.write_text(commands, "utf-8")
         self._shell.stdin.write(f". {shlex.quote(str(self._script))} </dev/null; echo; echo [done]\n".encode())
         printed = self._wait(start, commands, "[done]")
-        assert ("[failed]" in printed) == expected.startswith("Error:"), f"{commands}\n{printed}"
+        if ("[failed]" in printed) != expected.startswith("Error:"):
+            self._mismatches.append(f"{commands}ended with the wrong status:\n{printed}")
         if " &\n" in commands:
             self._wait(start, commands, expected)
         elif missing := first_missing(expected, printed):

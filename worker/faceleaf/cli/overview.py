@@ -9,6 +9,7 @@ JOBS = {
         "create": "Create a gallery and its topics",
         "configure": "Show or change its settings",
         "calibrate": "Find the match threshold for a false-match rate",
+        "grant": "Give a Kafka account the least ACLs for its roles",
         "drop": "Delete a gallery and its topics",
     },
     "Run the service": {

@@ -19,6 +19,10 @@ def command(settings: Settings, user: str, roles: tuple[str, ...]) -> None:
 
     The roles are camera, checked-writer, searcher, monitor, worker, sliced-worker, pattern-worker, configurer,
     restorer, gateway and key-admin. `faceleaf create --print-topics` lists the ACLs of each.
+
+    \b
+    Example:
+      faceleaf grant my-app camera checked-writer searcher
     """
     with Cluster(settings) as cluster:
         acls.grant(cluster, user, roles)
