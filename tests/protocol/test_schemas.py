@@ -6,7 +6,9 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from jsonschema import Draft7Validator
+from jsonschema import Draft7Validator, ValidationError, validators
+from referencing import Registry
+from referencing.jsonschema import DRAFT7
 
 from faceleaf import limits
 from faceleaf.admin.topics import plans
@@ -77,6 +79,19 @@ def definition(reference):
     return REGISTRY.resolver().lookup(reference).contents
 
 
+def quick_validator(kind):
+    """Gives the same verdicts sooner, since jsonschema's own `oneOf` gathers every error of every choice."""
+
+    def one_of(validator, choices, message, _):
+        if sum(validator.evolve(schema=choice).is_valid(message) for choice in choices) != 1:
+            yield ValidationError("it does not meet exactly one choice")
+
+    # A schema that names its draft would get that draft's own validator.
+    unnamed = {name: {key: schema[key] for key in schema if key != "$schema"} for name, schema in SCHEMAS.items()}
+    registry = Registry().with_contents(unnamed.items(), default_specification=DRAFT7)
+    return validators.extend(Draft7Validator, {"oneOf": one_of})(validator(kind).schema, registry=registry)
+
+
 def is_accepted(kind, message):
     try:
         read = events.read_event(message) if kind == "event" else requests.read_request(message)
@@ -113,7 +128,7 @@ def test_schema_and_code_have_the_same_fields(reference, struct):
 
 @pytest.mark.parametrize(("kind", "message"), [(kind, each) for kind in SMALLEST for each in SMALLEST[kind]])
 def test_schema_and_code_accept_the_same_messages(kind, message):
-    schema = validator(kind)
+    schema = quick_validator(kind)
     verdicts = [(schema.is_valid(each), is_accepted(kind, each), each) for each in changed(kind, message)]
     assert not [f"schema {by_schema}: {each!s:.150}" for by_schema, by_code, each in verdicts if by_schema != by_code]
     assert {by_code for _, by_code, _ in verdicts} == {True, False}
