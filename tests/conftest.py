@@ -14,8 +14,8 @@ from tests.harness.scheduling import Scheduling, longest_first
 for _name in [name for name in os.environ if name.startswith("FACELEAF_")]:
     del os.environ[_name]
 
-# With more test processes than cores, the threads of BLAS and OpenMP would only spin while they wait for each other.
-os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+# With more test processes than cores, the threads of BLAS, OpenMP and OpenCV would spin waiting for each other.
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")
 threadpool_limits(1)  # NumPy is loaded already
 
 

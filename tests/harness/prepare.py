@@ -3,6 +3,8 @@
 python -m tests.harness.prepare
 """
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from tempfile import TemporaryDirectory
 
@@ -16,9 +18,15 @@ def fetch(kind):
         kind(folder).start().kill()
 
 
+def compile_modules():
+    """Collecting imports nearly all of them. The real run reports any error."""
+    subprocess.run([sys.executable, "-m", "pytest", "--collect-only"], capture_output=True)
+
+
 if __name__ == "__main__":
     with ThreadPoolExecutor() as pool:
         fetches = pool.map(fetch, [KafkaServer, RedisServer])
+        pool.submit(compile_modules)
         warm_up()
         train_index(random_faces(3000, 32), "cosine")
         list(fetches)
