@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from benchmarks.report import add_write_option, machine, publish, table, timed
-from benchmarks.stage import NEVER, event, galleries
+from benchmarks.stage import NEVER, compile_kernels, event, galleries
 from tests.gateway.harness import GatewayProcess, add_key, form
 from tests.harness import random_faces, wait_for
 
@@ -73,6 +73,7 @@ def main():
     add_write_option(parser)
     options = parser.parse_args()
     faces = random_faces(options.faces, DIM)
+    compile_kernels()
     with galleries() as named, named("gateway") as gallery:
         gallery.create(DIM, partitions=6, max_distance=0.5, rebuild_fraction=NEVER).serve()
         gallery.client().apply(event(row, vector) for row, vector in enumerate(faces))

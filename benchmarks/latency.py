@@ -14,10 +14,10 @@ import psutil
 from benchmarks.datasets import add_cache_option, load
 from benchmarks.echo import BareCaller
 from benchmarks.report import add_write_option, machine, publish, ratio, table, timed
-from benchmarks.stage import ECHO, NEVER, cpu_seconds, fill, galleries, memory, rebuild
+from benchmarks.stage import ECHO, NEVER, compile_kernels, cpu_seconds, fill, galleries, memory, rebuild, serve_built
 from faceleaf.local import Child
 from faceleaf.protocol import codec
-from tests.harness import KAFKA_CLIENTS, wait_for
+from tests.harness import KAFKA_CLIENTS
 
 IN_FLIGHT = 500
 FLOOD_TIMES = 30  # as many requests as are timed one by one
@@ -47,8 +47,7 @@ def idle(worker, seconds):
 
 
 def measure(gallery, echoed, echo, queries, idle_seconds):
-    worker, client = gallery.serve(), gallery.client()
-    wait_for(lambda: client.describe().generation == gallery.store().head().generation, 600)
+    worker, client = serve_built(gallery, "all")
     idling, memory_mib = idle(worker, idle_seconds), memory(worker) / 2**20
     threads = psutil.Process(worker.pid).num_threads()
 
@@ -78,13 +77,14 @@ def measure(gallery, echoed, echo, queries, idle_seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--requests", type=int, default=2000)
-    parser.add_argument("--idle-seconds", type=float, default=30)
+    parser.add_argument("--idle-seconds", type=float, default=15)
     parser.add_argument("--kafka-client", choices=KAFKA_CLIENTS, help="default: both")
     add_cache_option(parser)
     add_write_option(parser)
     options = parser.parse_args()
     data, rows = load(options.cache, "real-128"), []
     queries = list(islice(cycle(data.queries), WARM_UP + options.requests))
+    compile_kernels()
     with galleries() as named, named("latency") as filled, named("echo") as echoed:
         for each in (filled, echoed):
             each.create(data.vectors.shape[1], partitions=6, max_distance=data.max_distance, rebuild_fraction=NEVER)
