@@ -1,7 +1,9 @@
 """What each event does to stored faces and watchlists. Expected values are written out, and the model must agree."""
 
+import msgpack
 import pytest
 
+from tests.fixtures import stored_keys
 from tests.store.feed import Feed, vector_of
 
 
@@ -19,6 +21,10 @@ def face(face_id, of=None, frame=0, watchlist=None, **fields):
 
 def op(kind, **fields):
     return {"op": kind, **fields}
+
+
+def all_bytes(redis, feed):
+    return msgpack.packb(list(stored_keys.commands(redis, feed.store.gallery)))
 
 
 @pytest.mark.parametrize("frame", [0, 1], ids=["run again", "a better frame"])
@@ -134,6 +140,21 @@ def test_an_erased_face_stays_out_until_it_is_readmitted(feed):
     assert feed.run(face("a", person="Ann")) == []
     assert feed.names() == {"named": "Bob", "new": "Ann", "a": "Ann"}
     assert {record.lifted for record in feed.erasures} == {False, True}
+
+
+@pytest.mark.parametrize("new_name", ["Bob", None])
+def test_an_erased_name_does_not_stay_on_a_face_that_was_mistaken_for_that_person(feed, redis, new_name):
+    imported = face("a", person="Annabel"), face("mistaken", person="Annabel", watchlist="staff")
+    feed.run(*imported, op("label", id="mistaken", person=new_name), op("erase", person="Annabel"))
+    assert feed.run(*imported) == ["erased"]
+    assert feed.names() == {"mistaken": new_name}
+    assert b"Annabel" not in all_bytes(redis, feed)
+
+
+def test_a_rename_leaves_the_old_name_nowhere_and_an_erasure_still_refuses_it(feed, redis):
+    feed.run(face("a", person="Annabel"), op("rename", person="Annabel", to="Beatrix"))
+    assert (b"Annabel" in all_bytes(redis, feed), b"Beatrix" in all_bytes(redis, feed)) == (False, True)
+    assert feed.run(op("erase", person="Beatrix"), face("a", frame=1, person="Annabel")) == ["erased"]
 
 
 def test_a_readmission_that_is_refused_lifts_nothing(feed):

@@ -129,6 +129,9 @@ def _remaining_copies(client: Client, now: datetime) -> Iterator[Copy]:
             yield Copy(name, holds, _later(now, kept_ms), "the topic's retention")
     yield Copy(names.erasures, "salted hashes, which keep the faces from being stored again", removal="faceleaf drop")
     yield Copy("Redis's files", "the faces, with vectors", removal="the next BGREWRITEAOF or BGSAVE")
+    yield Copy(
+        "Redis's slow log", "ids, and the start of a face, if it is on and a command was slow", removal="SLOWLOG RESET"
+    )
     yield Copy("exports", "the faces, with vectors", removal="deleting the files exported before now")
     yield Copy("photos", "what each face's `ref` names", removal="deleting them where you keep them")
 

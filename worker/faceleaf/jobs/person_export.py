@@ -14,7 +14,7 @@ from faceleaf.jobs.editing import require_person
 from faceleaf.protocol import fields, vectors
 from faceleaf.protocol.alerts import Alert
 from faceleaf.store import Store, thumbnails
-from faceleaf.store.faces import StoredFace, time_of
+from faceleaf.store.faces import StoredFace, name_fingerprint, time_of
 
 
 class PersonData(msgspec.Struct):
@@ -61,8 +61,9 @@ def _is_about(alert: Alert, name: str, face: StoredFace | None) -> bool:
         return True
     if face is None:
         return False
-    sent_as = face.decisions.sent_person
-    return (alert.at or 0) >= time_of(face.version) or (sent_as is not None and alert.match.person == sent_as)
+    if (alert.at or 0) >= time_of(face.version):
+        return True
+    return alert.match.person is not None and name_fingerprint(face.id, alert.match.person) == face.sent_name
 
 
 def _row(face: StoredFace, model: str | None) -> dict[str, Any]:
@@ -71,5 +72,4 @@ def _row(face: StoredFace, model: str | None) -> dict[str, Any]:
         "vector": np.frombuffer(face.vector, vectors.FLOAT).tolist(),
         "model": model,
         "stored_at": time_of(face.version),
-        "sent_as": face.decisions.sent_person,
     }

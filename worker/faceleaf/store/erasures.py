@@ -6,7 +6,7 @@ from hashlib import blake2b
 import msgspec
 from xxhash import xxh3_64_digest
 
-from faceleaf.store.faces import StoredFace
+from faceleaf.store.faces import StoredFace, name_fingerprint
 from faceleaf.store.layouts import DIGEST_SIZE, ERASURE
 
 fingerprint = xxh3_64_digest  # of a vector
@@ -43,7 +43,7 @@ class Digests:
     def of_upsert(self, face: StoredFace) -> tuple[bytes, bytes]:
         """The two under which it may be refused. An unnamed face has its vector's twice."""
         of_vector = self._digest(fingerprint(face.vector))
-        return of_vector, of_vector if face.person is None else self._of_naming(face.id, face.person)
+        return of_vector, of_vector if face.person is None else self._of_name(name_fingerprint(face.id, face.person))
 
     def of_erased(self, face: StoredFace, person: str | None) -> Iterator[bytes]:
         """All that keep this face out, once it is erased as `person`."""
@@ -51,19 +51,21 @@ class Digests:
         yield self._digest(fingerprint(face.vector))
         for start in range(0, len(earlier), FINGERPRINT_SIZE):
             yield self._digest(earlier[start : start + FINGERPRINT_SIZE])
-        for name in dict.fromkeys((person, face.decisions.sent_person)):
-            if name is not None:
-                yield self._of_naming(face.id, name)
+        yield from map(self._of_name, filter(None, dict.fromkeys((name_fingerprint(face.id, person), face.sent_name))))
 
     def of_person(self, person: str) -> bytes:
         """This and `of_id` refuse nothing. They find what was erased in an older snapshot, or among past alerts."""
-        return self._of_naming(None, person)
+        return self._of_subject(None, person)
 
     def of_id(self, face_id: str) -> bytes:
-        return self._of_naming(face_id, None)
+        return self._of_subject(face_id, None)
 
-    def _of_naming(self, face_id: str | None, person: str | None) -> bytes:
-        return self._digest(_pack((face_id, person)).ljust(FINGERPRINT_SIZE + 1))  # never a fingerprint's length
+    # The three kinds of content never meet: only a vector's has a fingerprint's length, and no array starts with 0.
+    def _of_name(self, name: bytes) -> bytes:
+        return self._digest(b"\0" + name)
+
+    def _of_subject(self, face_id: str | None, person: str | None) -> bytes:
+        return self._digest(_pack((face_id, person)).ljust(FINGERPRINT_SIZE + 1))
 
     def _digest(self, content: bytes) -> bytes:
         hasher = self._salted.copy()

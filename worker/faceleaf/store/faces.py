@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, msgpack
+from msgspec.structs import replace
+from xxhash import xxh3_64_digest
 
 from faceleaf.protocol.events import WATCHLIST_TAG, Upsert
 from faceleaf.protocol.history import SettingsHistory
@@ -20,8 +22,10 @@ class Membership(Struct, frozen=True, array_like=True, gc=False):
 class Decisions(Struct, array_like=True, gc=False):
     """What it takes to tell an operator's decisions from old data that is sent again."""
 
-    sent_person: str | None = None  # by the last upsert
-    sent_watchlist: str | None = None
+    # The fingerprint of the name that the last upsert gave, if that is not the face's name any more. Never the name
+    # itself, which an erasure of that person could not find here.
+    earlier_name: bytes | None = None
+    sent_watchlist: str | None = None  # by the last upsert
     name_decided: bool = False
     tag_watches_person: bool = False  # `sent_watchlist` put the face's person on that list, and nothing overruled it
     watches: list[Membership] = []  # on the face itself, from a time when it had no name
@@ -50,8 +54,20 @@ class StoredFace(Struct, gc=False):
         tags, watchlist = split_tags(upsert.tags)
         sent: Any = upsert  # checking has made its names text and its times whole
         fields = sent.person, sent.camera, sent.seen_at, tags, sent.ref, sent.quality, sent.expires_at
-        decisions = Decisions(sent.person, watchlist)
+        decisions = Decisions(None, watchlist)
         return cls(sent.id, sent.vector, version, *fields, decisions, sent.gateway_key, sent.thumbnail)
+
+    @property
+    def sent_name(self) -> bytes:
+        """The fingerprint of the name that its last upsert gave."""
+        earlier = self.decisions.earlier_name
+        return name_fingerprint(self.id, self.person) if earlier is None else earlier
+
+    def named(self, person: str | None) -> "StoredFace":
+        """A copy under another name, which still recognises its last upsert."""
+        sent = self.sent_name
+        earlier = None if sent == name_fingerprint(self.id, person) else sent
+        return replace(self, person=person, decisions=replace(self.decisions, earlier_name=earlier))
 
     @property
     def is_anonymous(self) -> bool:
@@ -66,6 +82,11 @@ class StoredFace(Struct, gc=False):
         if self.expires_at and by_lifetime:
             return min(self.expires_at, by_lifetime)
         return self.expires_at or by_lifetime or 0
+
+
+def name_fingerprint(face_id: str, person: str | None) -> bytes:
+    """Empty for no name. With the id in it, it does not show which faces had the same name."""
+    return b"" if person is None else xxh3_64_digest(msgpack.encode((face_id, person)))
 
 
 def split_tags(tags: dict[str, str] | None) -> tuple[dict[str, str] | None, str | None]:

@@ -52,6 +52,7 @@ class Unpacked(NamedTuple):
 
 
 _NO_LEAVES = Leaves()
+_NO_DECISIONS = Decisions()
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(_Text).decode
 
@@ -85,7 +86,7 @@ def pack_face(
             face.quality,
             face.expires_at,
             xxh3_64_intdigest(face.vector) & 0xFFFFFFFF,
-            None if decisions == Decisions(face.person) else decisions,
+            None if decisions == _NO_DECISIONS else decisions,
             face.gateway_key,
         )
     )
@@ -125,7 +126,7 @@ def unpack_face(record: bytes) -> Unpacked:
         text.ref,
         text.quality,
         text.expires_at,
-        text.decisions or Decisions(text.person),
+        text.decisions or Decisions(),
         text.gateway_key,
         record[end:] or None,
     )

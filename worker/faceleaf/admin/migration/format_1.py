@@ -92,7 +92,7 @@ def _face(version: bytes, face: Face) -> StoredFace:
     tags, watchlist = split_tags(face.tags and {name(key): name(value) for key, value in face.tags.items()})
     person, camera = face.person and name(face.person), face.camera and name(face.camera)
     own = [Membership(watchlist, version, decided=True)] if watchlist is not None and person is None else []
-    decisions = Decisions(person, watchlist, name_decided=person is not None, watches=own)
+    decisions = Decisions(None, watchlist, name_decided=person is not None, watches=own)
     return StoredFace(
         face.id,
         face.vector,

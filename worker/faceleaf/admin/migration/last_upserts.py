@@ -14,7 +14,7 @@ from faceleaf.errors import BadInput
 from faceleaf.kafka import Cluster, Record, Topic, whole_topic
 from faceleaf.protocol import codec
 from faceleaf.protocol.events import WATCHLIST_TAG
-from faceleaf.store.faces import StoredFace
+from faceleaf.store.faces import StoredFace, name_fingerprint
 from faceleaf.store.layouts import VERSION
 from faceleaf.store.shard import Position
 
@@ -67,7 +67,9 @@ def _note_sent(faces: list[StoredFace], messages: list[dict[str, Any]]) -> None:
         if place < len(messages) and str((sent := messages[place]).get("id")) == face.id and "vector" in sent:
             tags = sent.get("tags")
             watchlist = tags.get(WATCHLIST_TAG) if isinstance(tags, dict) else None
-            face.decisions.sent_person, face.decisions.sent_watchlist = _name(sent.get("person")), _name(watchlist)
+            face.decisions.sent_watchlist = _name(watchlist)
+            if (person := _name(sent.get("person"))) != face.person:
+                face.decisions.earlier_name = name_fingerprint(face.id, person)
 
 
 def _name(value: object) -> str | None:

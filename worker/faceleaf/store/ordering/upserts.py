@@ -22,13 +22,13 @@ def upsert(turn: Turn, sent: Unpacked) -> None:
         if new.gateway_key != old.gateway_key:
             raise Conflict("another sender stored a face with this id; use another id")
         if _carries_decision(turn, old):
-            if new.person != old.decisions.sent_person:
+            if new.sent_name != old.sent_name:
                 raise Conflict("this id's face was named or watched, so this key cannot give it another name")
             new.expires_at = old.expires_at  # or the key could remove it
     is_whole = old is None or sent.replace
     is_same_face = old is not None and _are_near(old.vector, new.vector, turn.gallery.history.at(time_of(turn.version)))
     if old and not is_whole and not is_same_face and _carries_decision(turn, old):
-        if new.person in (None, old.decisions.sent_person):
+        if new.person is None or new.sent_name == old.sent_name:
             raise Conflict(
                 "this id's face was named or watched, and the new vector is too far from it to be the same person; "
                 "use another id, or send `replace: true` to discard that face"
@@ -51,7 +51,8 @@ def upsert(turn: Turn, sent: Unpacked) -> None:
 def _keep_decisions(old: StoredFace, new: StoredFace) -> bool:
     """Carry them over to `new`. Returns whether the tag's effect stays as it is, whether in force or overruled."""
     before, after = old.decisions, new.decisions
-    if after.sent_person == before.sent_person or (before.name_decided and new.person in (None, old.person)):
+    if new.sent_name == old.sent_name or (before.name_decided and new.person in (None, old.person)):
+        after.earlier_name = new.named(old.person).decisions.earlier_name
         new.person, after.name_decided = old.person, before.name_decided
     same_tag = after.sent_watchlist == before.sent_watchlist
     if same_tag and (new.person == old.person or not watching.tag_holds(old)):

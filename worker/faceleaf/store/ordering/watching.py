@@ -29,7 +29,8 @@ class Turn(NamedTuple):
 
     def revise(self, face: StoredFace, person: str | None, **decisions: object) -> None:
         """Change a face's name or decisions, and note when that exposes it to the unnamed lifetime."""
-        revised = replace(face, person=person, decisions=replace(face.decisions, **decisions))
+        revised = face.named(person)
+        revised.decisions = replace(revised.decisions, **decisions)
         if revised.is_anonymous and not face.is_anonymous:
             revised.decisions.unnamed_since = time_of(self.version)
         if revised != face:
