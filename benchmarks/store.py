@@ -40,7 +40,7 @@ def cost(store, events):
         offset, now_ms = store.positions().get(0, Position()).offset, int(time.time() * 1000)
         before = cpu(store.redis)
         versioned = ((VERSION.pack(now_ms, 0, offset, place), each) for _, place, each in checked.accepted)
-        store.apply(0, offset, Position(offset + 1, now_ms), writes.by_shard(versioned, store.history, digests))
+        store.apply(0, offset, Position(offset + 1, now_ms), writes.Packer(store.history, digests).events(versioned))
         while sequencer.step({0: offset + 1}.copy) is Progress.MORE:
             pass
         spent += cpu(store.redis) - before

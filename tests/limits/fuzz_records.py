@@ -14,12 +14,15 @@ from faceleaf.protocol import codec, events, requests
 from faceleaf.protocol.events import Upsert, check_records
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.history import SettingsHistory
+from faceleaf.protocol.plain_upserts import decode_all_plain
 from faceleaf.protocol.replies import Failure
+from faceleaf.protocol.upsert_columns import UpsertColumns
 from faceleaf.store import writes
 from faceleaf.store.erasures import Digests
+from faceleaf.store.faces import StoredFace
 from faceleaf.store.layouts import VERSION
 from faceleaf.store.queue import unpack_event
-from faceleaf.store.records import Block, unpack_face
+from faceleaf.store.records import Block, pack_face, unpack_face
 from faceleaf.worker.search.decoding import check_vectors, read_job
 
 DIM = 3
@@ -113,9 +116,14 @@ def as_events(value):
             codec.encode(refused.notice("t", 0, 0), as_json)
     assert np.isfinite(checked.vectors).all()
     versioned = [(VERSION.pack(1, 0, 0, place), event) for _, place, event in checked.accepted]
-    (written,) = writes.by_shard(versioned, _HISTORY, _DIGESTS)
+    (written,) = writes.Packer(_HISTORY, _DIGESTS).events(versioned)
     waiting = [event for _, event in versioned if not isinstance(event, Upsert)]
     assert [unpack_event(body) for _, body in written.events] == waiting
+    faces = [(StoredFace.of(event, version), event) for version, event in versioned if isinstance(event, Upsert)]
+    assert written.records == [
+        pack_face(face, face.deadline(_HISTORY), replace=bool(sent.replace), readmit=bool(sent.readmit))
+        for face, sent in faces
+    ]
     # Redis keeps a picture apart from its face.
     records = [record.removesuffix(unpack_face(record).face.thumbnail or b"") for record in written.records]
     return checked, Block(np.arange(len(records)), records, DIM)
@@ -144,4 +152,7 @@ def check_record(value):
         general = check_records([value], GALLERY)
     assert checked.accepted == general.accepted
     assert [str(each.error) for each in checked.refused] == [str(each.error) for each in general.refused]
+    if (plain := decode_all_plain([value], DIM)) and (columns := UpsertColumns.if_flawless(plain[0], GALLERY)):
+        assert not general.refused
+        assert columns.by_field == UpsertColumns.of([event for *_, event in general.accepted], DIM).by_field
     return bool(checked.accepted)

@@ -45,6 +45,7 @@ class Feed:
         for shard in self.store.shards:
             shard.start({})
         self.store.publish("no topic")
+        self.digests = Digests(self.store.salt)
         self.model = Model(settings.max_distance)
         self.events = {partition: [] for partition in PARTITIONS}
         self.time = LONG_AGO
@@ -76,7 +77,7 @@ class Feed:
         assert not checked.refused
         versioned = [(VERSION.pack(times[at], partition, start + at, 0), event) for at, _, event in checked.accepted]
         senders = [Sender(offset, True, b"%d" % offset) for offset in range(start, end)]
-        parts = writes.by_shard(versioned, self.store.head().history, Digests(self.store.salt), senders=senders)
+        parts = writes.Packer(self.store.head().history, self.digests, senders).events(versioned)
         return shard.apply(partition, start, Position(end, times[-1]), parts[shard.number])
 
     def read(self, *partitions):

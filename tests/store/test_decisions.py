@@ -157,6 +157,17 @@ def test_a_rename_leaves_the_old_name_nowhere_and_an_erasure_still_refuses_it(fe
     assert feed.run(op("erase", person="Beatrix"), face("a", frame=1, person="Annabel")) == ["erased"]
 
 
+def test_a_worker_that_has_yet_to_hear_of_the_first_erasure_stores_nothing_that_it_refuses(feed):
+    feed.run(face("a", person="Ann"), op("erase", person="Ann"))
+    feed.digests = None
+    for event in (face("again", of="a"), face("b")):
+        feed.append(0, "upsert", **event)
+    feed.read()
+    assert feed.names() == {}
+    feed.finish()
+    assert (feed.names(), list(feed.refusals.values())) == ({"b": None}, ["erased"])
+
+
 def test_a_readmission_that_is_refused_lifts_nothing(feed):
     feed.run(face("a", person="Ann"), op("erase", person="Ann"), face("b"), op("label", id="b", person="Bob"))
     assert feed.run(face("b", of="a", readmit=True), face("c", of="a")) == ["conflict", "erased"]

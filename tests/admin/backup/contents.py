@@ -50,7 +50,7 @@ def apply(store, events, partition=0, time_ms=None):
     checked = check_records([codec.encode(events)], store.settings)
     assert not checked.refused
     versioned = [(VERSION.pack(time_ms, partition, at.offset, place), event) for _, place, event in checked.accepted]
-    by_shard = writes.by_shard(versioned, store.history, Digests(store.salt))
+    by_shard = writes.Packer(store.history, Digests(store.salt)).events(versioned)
     assert store.apply(partition, at.offset, Position(at.offset + 1, time_ms), by_shard)
 
 

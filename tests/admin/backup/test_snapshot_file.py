@@ -18,7 +18,9 @@ from tests.harness import random_faces
 VECTOR, AT = random_faces(1, 4)[0].tobytes(), VERSION.pack(2, 0, 0, 0)
 HEADER = Header("g", 1.0, {"dim": 4, "metric": "l2"}, "topic", None, [{0: (1, 2)}])
 WATCHES = [Membership("staff", AT, True)]
-FACE = StoredFace("a", VECTOR, AT, "Zoë", tags={"k": "v"}, decisions=Decisions(b"8 bytes.", None, True, watches=WATCHES))
+FACE = StoredFace(
+    "a", VECTOR, AT, "Zoë", tags={"k": "v"}, decisions=Decisions(b"8 bytes.", None, True, watches=WATCHES)
+)
 EVENTS = [Upsert("a", VECTOR, "Zoë", tags={"k": "v"}, readmit=True), Delete("b"), Label("a", None), Erase("p", ["c"])]
 EVENTS += [Rename("p", "q"), Update("a", clear=["ref"]), Unwatch(person="p")]
 PARTS = [

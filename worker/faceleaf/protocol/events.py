@@ -14,30 +14,15 @@ from faceleaf import limits
 from faceleaf.errors import BY_CODE, BadField, BadInput, LowQuality, TooLarge
 from faceleaf.protocol import change_capture, codec, fields, spelling, thumbnails, vectors
 from faceleaf.protocol.gallery import GallerySettings
-from faceleaf.protocol.plain_upserts import decode_plain
+from faceleaf.protocol.plain_upserts import UpsertFields, decode_plain
 from faceleaf.protocol.replies import brief
 
 WATCHLIST_TAG = fields.WATCHLIST_TAG
 UPDATABLE = ("tags", "ref", "camera", "seen_at", "expires_at")
 
 
-class Upsert(Struct, gc=False):
+class Upsert(UpsertFields, gc=False):
     """Also the shape of a sighting."""
-
-    id: str | int
-    vector: Any
-    person: str | int | None = None
-    camera: str | int | None = None
-    seen_at: int | float | None = None
-    tags: dict[str, str] | None = None
-    quality: float | None = None
-    expires_at: int | float | None = None
-    model: str | None = None
-    ref: str | None = None
-    replace: bool | None = None  # whole, without the decisions about the stored face
-    readmit: bool | None = None  # although it was erased
-    thumbnail: Any = None  # bytes once checked, which happens only in a gallery that keeps pictures
-    gateway_key: str | None = None  # the name of a key that may touch only the faces that it stored
 
     def __post_init__(self) -> None:
         self.id = fields.face_id(self.id)

@@ -15,8 +15,8 @@ Message = TypeVar("Message")
 WATCHLIST_TAG = "watchlist"
 
 # Epoch milliseconds from 1973 to 5138. Seconds fall below that range and microseconds above it.
-_EARLIEST_MS = 10**11
-_LATEST_MS = 10**14
+EARLIEST_MS = 10**11
+LATEST_MS = 10**14
 
 
 def kind_named(kinds: dict[str, type[Message]], message: Any) -> type[Message]:
@@ -90,12 +90,12 @@ def tags(tags: dict[str, str]) -> dict[str, str]:
 
 
 def milliseconds(value: float, field: str) -> int:
-    if _EARLIEST_MS <= value < _LATEST_MS:
+    if EARLIEST_MS <= value < LATEST_MS:
         return int(value)
     hint = ""
-    if 0 < value < _EARLIEST_MS:
+    if 0 < value < EARLIEST_MS:
         hint = "; this looks like seconds"
-    elif value >= _LATEST_MS:
+    elif value >= LATEST_MS:
         hint = "; this looks like microseconds or nanoseconds"
     raise BadField(f"`{field}` must be in epoch milliseconds{hint}")
 

@@ -4,6 +4,8 @@ It decodes straight into structs. Any other record takes the general path, which
 """
 
 import struct
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
@@ -17,11 +19,11 @@ Vector = TypeVar("Vector")
 _MSGPACK_FLOATS: dict[int, np.dtype[Any]] = {0xCA: np.dtype(">f4"), 0xCB: np.dtype(">f8")}
 
 
-class PlainUpsert(msgspec.Struct, Generic[Vector], forbid_unknown_fields=True, gc=False):
-    """The fields of `events.Upsert` in their order, not yet checked, and then `op`."""
+class UpsertFields(msgspec.Struct, gc=False):
+    """What `events.Upsert` holds, not yet checked."""
 
     id: str | int
-    vector: Vector
+    vector: Any
     person: str | int | None = None
     camera: str | int | None = None
     seen_at: int | float | None = None
@@ -30,10 +32,15 @@ class PlainUpsert(msgspec.Struct, Generic[Vector], forbid_unknown_fields=True, g
     expires_at: int | float | None = None
     model: str | None = None
     ref: str | None = None
-    replace: bool | None = None
-    readmit: bool | None = None
+    replace: bool | None = None  # whole, without the decisions about the stored face
+    readmit: bool | None = None  # although it was erased
+    thumbnail: Any = None  # bytes once checked, which happens only in a gallery that keeps pictures
+    gateway_key: str | None = None  # the name of a key that may touch only the faces that it stored
+
+
+class PlainUpsert(UpsertFields, Generic[Vector], forbid_unknown_fields=True, gc=False):
+    vector: Vector
     thumbnail: bytes | None = None
-    gateway_key: str | None = None
     op: Literal["upsert"] | None = None
 
 
@@ -64,6 +71,19 @@ def decode_plain(value: bytes | None, dim: int) -> list[PlainUpsert[bytes]] | No
             return _with_arrays(_listed(_WITH_ARRAYS.decode(value)), dim)
     except (msgspec.DecodeError, ValueError, struct.error, OverflowError, RecursionError):
         return None
+
+
+def decode_all_plain(values: Sequence[bytes | None], dim: int) -> list[list[PlainUpsert[bytes]]] | None:
+    """`decode_plain` of each value, unless one is not plain."""
+    with suppress(msgspec.DecodeError, TypeError, ValueError, RecursionError):  # first as msgpack with vectors as bytes
+        if max(map(len, values), default=0) <= limits.MAX_RECORD_BYTES:  # type: ignore[arg-type]
+            return [each if type(each) is list else [each] for each in map(_WITH_BYTES.decode, values)]  # type: ignore[arg-type]
+    decoded = []
+    for value in values:
+        if (upserts := decode_plain(value, dim)) is None:
+            return None
+        decoded.append(upserts)
+    return decoded
 
 
 def _listed(decoded: Any) -> list[Any]:

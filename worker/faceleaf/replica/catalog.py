@@ -67,7 +67,7 @@ class Catalog:
         for name in _FROM_HEADER:
             self[name][rows] = block.headers[name]
         self["version"][rows] = block.versions
-        self.texts.put(rows.tolist(), texts)
+        self.texts.put(rows, texts)
         tag_keys = block.tag_keys()
         self.tags.put(rows, np.count_nonzero(tag_keys, axis=1), tag_keys[tag_keys != 0])
         deadlines = block.headers["deadline"]
@@ -82,7 +82,7 @@ class Catalog:
         earlier_people = self["person"][rows]
         for column in self._columns.values():
             column[rows] = 0
-        self.texts.put(rows.tolist(), [b""] * len(rows))
+        self.texts.put(rows, [b""] * len(rows))
         self.tags.remove(rows)
         self._note(rows, earlier_people)
         return self._relist(rows, self.watchlists.set_faces(rows.tolist(), {}))

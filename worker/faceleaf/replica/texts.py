@@ -1,11 +1,13 @@
 """Each face's packed text, by row."""
 
-from collections.abc import Iterable
-from itertools import groupby
+from itertools import pairwise
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 _PAGE = 16
+_EVERY_PLACE = list(range(_PAGE))
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(list[bytes]).decode
 _EMPTY = _pack([b""] * _PAGE)
@@ -20,10 +22,14 @@ class Texts:
     def __getitem__(self, row: int) -> bytes:
         return _unpack(self._pages[row // _PAGE])[row % _PAGE]
 
-    def put(self, rows: Iterable[int], texts: Iterable[bytes]) -> None:
-        for number, entries in groupby(zip(rows, texts, strict=True), lambda entry: entry[0] // _PAGE):
-            self._pages += [_EMPTY] * (number + 1 - len(self._pages))
-            page = _unpack(self._pages[number])
-            for row, text in entries:
-                page[row % _PAGE] = text
+    def put(self, rows: NDArray[np.int64], texts: list[bytes]) -> None:
+        numbers, places = rows // _PAGE, (rows % _PAGE).tolist()
+        self._pages += [_EMPTY] * (int(numbers.max(initial=-1)) + 1 - len(self._pages))
+        starts = np.flatnonzero(np.diff(numbers, prepend=-1))  # of runs within one page
+        for number, (start, end) in zip(numbers[starts].tolist(), pairwise([*starts.tolist(), len(rows)]), strict=True):
+            page = texts[start:end]
+            if places[start:end] != _EVERY_PLACE:
+                page = _unpack(self._pages[number])
+                for at in range(start, end):
+                    page[places[at]] = texts[at]
             self._pages[number] = bytes(memoryview(_pack(page)))  # a copy without the encoder's spare room

@@ -40,10 +40,10 @@ class Digests:
     def __init__(self, salt: bytes) -> None:
         self._salted = blake2b(key=salt, digest_size=DIGEST_SIZE)
 
-    def of_upsert(self, face: StoredFace) -> tuple[bytes, bytes]:
+    def of_upsert(self, face_id: str, person: str | None, vector: bytes) -> tuple[bytes, bytes]:
         """The two under which it may be refused. An unnamed face has its vector's twice."""
-        of_vector = self._digest(fingerprint(face.vector))
-        return of_vector, of_vector if face.person is None else self._of_name(name_fingerprint(face.id, face.person))
+        of_vector = self._digest(fingerprint(vector))
+        return of_vector, of_vector if person is None else self._of_name(name_fingerprint(face_id, person))
 
     def of_erased(self, face: StoredFace, person: str | None) -> Iterator[bytes]:
         """All that keep this face out, once it is erased as `person`."""

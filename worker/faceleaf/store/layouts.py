@@ -37,6 +37,15 @@ class BinaryLayout:
         """A table with each field's first and last byte, counted from 1, and its format for Lua's `struct`."""
         return "{" + ", ".join([f"size = {self.size}", *self._lua_fields()]) + "}"
 
+    def lua_format(self, *names: str) -> str:
+        """For one call of Lua's `struct.unpack`, which gives just these fields. A 64-bit hash stays bytes."""
+        form, end = "<", 0
+        for name in names:
+            at, code = self.spans[name], self._numbers.get(name, "<Q")[1]
+            form += "x" * (at.start - end) + (f"c{at.stop - at.start}" if code == "Q" else _LUA_CODES[code])
+            end = at.stop
+        return repr(form)
+
     def _lua_fields(self) -> Iterator[str]:
         for name, at in self.spans.items():
             code = self._numbers.get(name)
@@ -77,6 +86,8 @@ BATCH_PREFIX = BinaryLayout("<", erasures="Q")
 ERASURE = BinaryLayout(">", erased=VERSION)  # then the version of a readmission, if there was one
 ALERT_PICTURE = BinaryLayout("<", face="16s", person="16s")  # two digests, then the JPEG
 LOG_OFFSET = BinaryLayout("<", partition="H", offset="Q")
+
+RECORD_SUMMARY = RECORD.lua_format("version", "deadline", "person", "text_end", "watched")
 
 NO_SLOT = 2**32 - 1  # in the id entry of a tombstone
 # Of a queue entry. A batch sorts before its own first upsert. A hold has no body, and only keeps `after` waiting.

@@ -51,6 +51,7 @@ class Unpacked(NamedTuple):
     readmit: bool
 
 
+TEXT_FIELDS = _Text.__struct_fields__
 _NO_LEAVES = Leaves()
 _NO_DECISIONS = Decisions()
 _pack = msgspec.msgpack.Encoder().encode
@@ -66,6 +67,10 @@ def tag_key(key: str, value: str) -> int:
     return xxh3_64_intdigest(_pack((key, value))) or 1
 
 
+def pack_tag_keys(tags: dict[str, str] | None) -> bytes:
+    return b"".join([tag_key(*tag).to_bytes(KEY.itemsize, "little") for tag in tags.items()]) if tags else b""
+
+
 def pack_face(
     face: StoredFace,
     deadline: int,
@@ -74,7 +79,7 @@ def pack_face(
     readmit: bool = False,
 ) -> bytes:
     (generation, packed_leaves), tags, decisions = leaves, face.tags, face.decisions
-    tag_keys = np.array([tag_key(*tag) for tag in tags.items()], KEY).tobytes() if tags else b""
+    tag_keys = pack_tag_keys(tags)
     text = _pack(
         _Text(
             face.id,

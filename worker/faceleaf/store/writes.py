@@ -1,21 +1,24 @@
 """Checked events, sorted by shard and packed for `scripts/ingest.lua`."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, repeat
-from typing import cast
+from itertools import chain
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from msgspec import msgpack
 from numpy.typing import NDArray
 
 from faceleaf.protocol.events import Erase, Event, Rename, Unwatch, Upsert, Watch
 from faceleaf.protocol.history import SettingsHistory
+from faceleaf.protocol.upsert_columns import UpsertColumns
 from faceleaf.store.erasures import Digests
-from faceleaf.store.faces import StoredFace, lifetime_revision
+from faceleaf.store.faces import lifetime_revision
 from faceleaf.store.layouts import VERSION
+from faceleaf.store.new_records import ChosenLeaves, pack_upserts
 from faceleaf.store.queue import Batch, Sender, pack_event
-from faceleaf.store.records import LEAF, key_of, pack_face
+from faceleaf.store.records import key_of
 
 
 @dataclass
@@ -28,8 +31,8 @@ class Writes:
     versions: list[bytes] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
     records: list[bytes] = field(default_factory=list)
-    digests: list[bytes] = field(default_factory=list)
-    must_wait: bytearray = field(default_factory=bytearray)
+    digests: list[bytes] = field(default_factory=list)  # or none at all
+    must_wait: bytes = b""  # 1 where it may change a person's watches
     # The other events, as queue entries:
     events: list[tuple[bytes, bytes]] = field(default_factory=list)
 
@@ -38,10 +41,18 @@ class Writes:
 
     def since(self, offset: int) -> "Writes":
         first = bisect_left(self.versions, offset, key=lambda version: VERSION.number(version, "offset"))
-        events = [entry for entry in self.events if VERSION.number(entry[0], "offset") >= offset]
-        rest = slice(first, None)
-        upserts = self.versions[rest], self.ids[rest], self.records[rest], self.digests[rest], self.must_wait[rest]
-        return Writes(self.lifetime_revision, self.senders, *upserts, events)
+        rest = self.picked(range(first, len(self.ids)))
+        rest.events = [entry for entry in self.events if VERSION.number(entry[0], "offset") >= offset]
+        return rest
+
+    def picked(self, places: Sequence[int]) -> "Writes":
+        """Only the upserts at these places."""
+
+        def pick(column: Sequence[Any]) -> list[Any]:
+            return list(map(column.__getitem__, places)) if column else []
+
+        upserts = pick(self.versions), pick(self.ids), pick(self.records), pick(self.digests)
+        return Writes(self.lifetime_revision, self.senders, *upserts, bytes(pick(self.must_wait)))
 
     def without_upserts(self, offset: int) -> "Writes":
         """The events below `offset`, where there is no upsert."""
@@ -50,36 +61,46 @@ class Writes:
     def arguments(self) -> list[bytes | str | int]:
         batch = Batch(self.versions, self.ids, list(self.senders))
         key, body = (batch.key, batch.body(0)) if self.ids else (b"", b"")
-        heading = self.lifetime_revision, key, body, bytes(self.must_wait), b"".join(self.digests)
-        return [*heading, *self.ids, *self.records, *chain.from_iterable(self.events)]
+        heading = self.lifetime_revision, key, body, self.must_wait, b"".join(self.digests)
+        return [*heading, msgpack.encode(self.ids), *self.records, *chain.from_iterable(self.events)]
 
 
-def by_shard(
-    versioned: Iterable[tuple[bytes, Event]],
-    history: SettingsHistory,
-    digests: Digests,
-    leaves: tuple[int, NDArray[np.int32]] | None = None,
-    senders: Sequence[Sender] = (),
-) -> list[Writes]:
-    """`leaves` is the checksum of a trained index, and what it chose for each upsert."""
-    count, revision = history.latest.shards, lifetime_revision(history)
-    parts = [Writes(revision, senders) for _ in range(count)]
-    placed = _leaf_rows(*leaves) if leaves else repeat((0, b""))
-    for version, event in versioned:
-        if isinstance(event, Upsert):
-            face = StoredFace.of(event, version)
-            part = parts[shard_of(face.id, count)]
-            part.versions.append(version)
-            part.ids.append(face.id)
-            part.records.append(
-                pack_face(face, face.deadline(history), next(placed), bool(event.replace), bool(event.readmit))
-            )
-            part.digests.append(b"".join(digests.of_upsert(face)))
-            part.must_wait.append(face.decisions.sent_watchlist is not None)  # it may change a person's watches
-        else:
-            for part in _concerned(event, parts):
+class Packer(NamedTuple):
+    """Makes each shard's `Writes` of a batch."""
+
+    history: SettingsHistory
+    digests: Digests | None  # None while nothing was erased. A shard that knows better lets the barrier check them
+    senders: Sequence[Sender] = ()
+
+    def events(self, versioned: Iterable[tuple[bytes, Event]], leaves: ChosenLeaves | None = None) -> list[Writes]:
+        entries = list(versioned)
+        parts = [Writes() for _ in range(self.history.latest.shards)]
+        if upserts := {version: event for version, event in entries if isinstance(event, Upsert)}:
+            versions = np.frombuffer(b"".join(upserts), VERSION.dtype)
+            parts = self.upserts(UpsertColumns.of(upserts.values(), self.history.latest.dim), versions, leaves)
+        for version, event in entries:
+            for part in () if version in upserts else _concerned(event, parts):
                 part.events.append(pack_event(version, event))
-    return parts
+        return parts
+
+    def upserts(self, upserts: UpsertColumns, versions: NDArray[Any], leaves: ChosenLeaves | None) -> list[Writes]:
+        """`versions` is an array of `layouts.VERSION`."""
+        sent, shards = upserts.by_field, self.history.latest.shards
+        records, id_keys, have_watchlist_tag = pack_upserts(upserts, versions, self.history, leaves)
+        digests = map(self.digests.of_upsert, sent["id"], sent["person"], sent["vector"]) if self.digests else ()
+        whole = Writes(
+            lifetime_revision(self.history),
+            self.senders,
+            versions.view(f"V{VERSION.size}").tolist(),
+            list(sent["id"]),
+            records,
+            list(map(b"".join, digests)),
+            have_watchlist_tag,
+        )
+        if shards == 1:
+            return [whole]
+        homes = id_keys % np.uint64(shards)
+        return [whole.picked(np.flatnonzero(homes == shard).tolist()) for shard in range(shards)]
 
 
 def shard_of(face_id: str, shards: int) -> int:
@@ -91,8 +112,3 @@ def _concerned(event: Event, parts: list[Writes]) -> list[Writes]:
     if isinstance(event, Erase | Rename | Unwatch) or (isinstance(event, Watch) and event.watchlist is None):
         return parts
     return [parts[0 if event.id is None else shard_of(cast(str, event.id), len(parts))]]
-
-
-def _leaf_rows(generation: int, leaves: NDArray[np.int32]) -> Iterator[tuple[int, bytes]]:
-    packed, width = leaves.astype(LEAF, copy=False).tobytes(), leaves.shape[1] * LEAF.itemsize
-    return ((generation, packed[row * width : (row + 1) * width]) for row in range(len(leaves)))

@@ -128,12 +128,15 @@ class Rules:
     def _admit(self, turn: Turn, sent: Unpacked) -> dict[bytes, Erasure] | None:
         """The erasures that the upsert lifts, or None if one refuses it."""
         has_gap = any(self._orderings[shard].has_gap for shard in turn.shards)
-        found = ((digest, self._gallery.erasure(digest)) for digest in self._digests.of_upsert(sent.face))
+        found = ((digest, self._gallery.erasure(digest)) for digest in self._digests_of(sent.face))
         refusing = {digest: erasure for digest, erasure in found if erasure and erasure.refuses(turn.version, has_gap)}
         if refusing and not (sent.readmit and all(erasure.erased < turn.version for erasure in refusing.values())):
             self._refuse(turn, sent.face, _ERASED)
             return None
         return refusing
+
+    def _digests_of(self, face: StoredFace) -> tuple[bytes, bytes]:
+        return self._digests.of_upsert(face.id, face.person, face.vector)
 
     def _lift(self, turn: Turn, erasures: dict[bytes, Erasure]) -> None:
         for digest, erasure in erasures.items():
@@ -203,7 +206,7 @@ class Rules:
         sent = [content.face for content in contents if isinstance(content, Unpacked)]
         rechecked = [self._gallery.entry(content.id).face for content in contents if isinstance(content, Recheck)]
         faces = [*sent, *filter(None, rechecked)]
-        self._gallery.load_erasures(digest for face in faces for digest in self._digests.of_upsert(face))
+        self._gallery.load_erasures(digest for face in faces for digest in self._digests_of(face))
         named = (str(content.person) for content in contents if isinstance(content, Watch) and content.person)
         self._gallery.load_watches([*named, *(face.person for face in stored + sent)])
 

@@ -12,42 +12,55 @@ local function take_slots(count)
   local reused = #slots
   if reused < count then
     local last = redis.call('HINCRBY', STATE, 'slots', digits(count - reused))
+    local format = string.format
     for i = reused + 1, count do
-      slots[i] = string.format('%d', last - count + i - 1)
+      slots[i] = format('%d', last - count + i - 1)
     end
   end
   return slots
 end
 
 -- A face with watches of its own is also listed under nobody, so that the watched faces can be found without a scan.
-local function list_under_people(record, packed_slot, list)
-  local person = bytes_of(record, RECORD.person)
+local function list_under_people(person, watched, packed_slot, list)
   if person ~= NOBODY then
     list(person .. packed_slot)
   end
-  if record:byte(RECORD.watched[1]) ~= 0 then
+  if watched ~= 0 then
     list(NOBODY .. packed_slot)
   end
 end
 
-local function add_to_people(entry)
-  add(people, '0', entry)
+-- A bulk load spends most of its time in Redis here, so this makes few calls, and counts its lists' lengths itself.
+local pack, unpack_struct, SLOT_FORMAT = struct.pack, struct.unpack, SLOT.slot[3]
+local ids_length, faces_length, people_length, touched_length = 0, 0, 0, 0
+
+local function touch(packed_slot)
+  touched_length = touched_length + 1
+  touched[touched_length] = packed_slot
+end
+
+local function set_id(id, entry)
+  ids[ids_length + 1], ids[ids_length + 2], ids_length = id, entry, ids_length + 2
+end
+
+local function list_person(entry)
+  people[people_length + 1], people[people_length + 2], people_length = '0', entry, people_length + 2
 end
 
 local function put(id, slot, record)
-  local packed_slot, deadline = pack_as(SLOT.slot, tonumber(slot)), number_of(record, RECORD.deadline)
-  add(ids, id, bytes_of(record, RECORD.version) .. packed_slot)
-  local text_end = number_of(record, RECORD.text_end)
+  local packed_slot = pack(SLOT_FORMAT, slot)
+  local version, deadline, person, text_end, watched = unpack_struct(RECORD_SUMMARY, record)
+  set_id(id, version .. packed_slot)
   if #record > text_end then
-    add(thumbnails, id, bytes_of(record, RECORD.version) .. record:sub(text_end + 1))
+    add(thumbnails, id, version .. record:sub(text_end + 1))
     record = record:sub(1, text_end)
   end
-  add(faces, slot, record)
-  list_under_people(record, packed_slot, add_to_people)
+  faces[faces_length + 1], faces[faces_length + 2], faces_length = slot, record, faces_length + 2
+  list_under_people(person, watched, packed_slot, list_person)
   if deadline ~= 0 then
     add(deadlines, digits(deadline), slot)
   end
-  touched[#touched + 1] = packed_slot
+  touch(packed_slot)
 end
 
 local function hold_of(key)

@@ -51,7 +51,7 @@ local function change_faces(changed_ids, bases, records)
     local record, slot, old = records[i], old_slots[slot_of[i]], old_records[slot_of[i]]
     local old_version, is_tombstone = old and bytes_of(old, RECORD.version), #record == VERSION.size
     if old then
-      list_under_people(old, pack_as(SLOT.slot, tonumber(slot)), unlist)
+      list_under_people(bytes_of(old, RECORD.person), old:byte(RECORD.watched[1]), pack_as(SLOT.slot, tonumber(slot)), unlist)
       if old_version ~= bases[i] then -- a later upsert, stored at once; it must now wait for its turn
         enqueue_upsert(old .. (redis.call('HGET', THUMBNAILS, id) or ''):sub(VERSION.size + 1))
       end
@@ -60,10 +60,11 @@ local function change_faces(changed_ids, bases, records)
       end
     end
     if is_tombstone then
-      add(ids, id, record .. pack_as(ID_ENTRY.slot, NO_SLOT))
+      set_id(id, record .. pack_as(ID_ENTRY.slot, NO_SLOT))
       add(tombstones, digits(number_of(record, VERSION.time)), id)
       if old then
-        freed[#freed + 1], touched[#touched + 1], changes = slot, pack_as(SLOT.slot, tonumber(slot)), changes + 1
+        freed[#freed + 1], changes = slot, changes + 1
+        touch(pack_as(SLOT.slot, tonumber(slot)))
       end
     elseif old then
       put(id, slot, record)

@@ -7,9 +7,9 @@ end
 local head = redis.call('XREVRANGE', LOG, '+', '-', 'COUNT', '1')[1]
 
 local function records_at(packed_slots)
-  local slots = {}
-  for i = 1, #packed_slots / SLOT.size do
-    slots[i] = string.format('%d', (struct.unpack(SLOT.slot[3], packed_slots, (i - 1) * SLOT.size + 1)))
+  local slots, format, unpack_struct, slot_format, size = {}, string.format, struct.unpack, SLOT.slot[3], SLOT.size
+  for i = 1, #packed_slots / size do
+    slots[i] = format('%d', (unpack_struct(slot_format, packed_slots, (i - 1) * size + 1)))
   end
   return call_with('HMGET', FACES, slots)
 end

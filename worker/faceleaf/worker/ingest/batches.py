@@ -1,21 +1,28 @@
 """From a partition's records to what each shard must store."""
 
 import time
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, chain, groupby
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from faceleaf.kafka import Record, in_batches
 from faceleaf.protocol import codec
-from faceleaf.protocol.events import Checked, Upsert, check_records
+from faceleaf.protocol.events import Event, Refused, Upsert, check_records
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.history import SettingsHistory
+from faceleaf.protocol.plain_upserts import decode_all_plain
+from faceleaf.protocol.upsert_columns import UpsertColumns
 from faceleaf.replica.replica import Generation
-from faceleaf.store import writes
 from faceleaf.store.erasures import Digests
 from faceleaf.store.layouts import VERSION
+from faceleaf.store.new_records import ChosenLeaves
 from faceleaf.store.queue import Sender
 from faceleaf.store.shard import Position
+from faceleaf.store.writes import Packer, Writes
 from faceleaf.worker.outbox import correlation_id
 
 
@@ -25,9 +32,10 @@ class Batch(NamedTuple):
     partition: int
     start: int
     end: Position
-    writes: list[writes.Writes]  # by shard
+    writes: list[Writes]  # by shard
     records: Sequence[Record]
-    checked: Checked
+    kinds: Mapping[type[Event], int]  # counts of the accepted events
+    refused: list[Refused]
     begun: float
 
     def before_first_upsert(self) -> "Batch":
@@ -38,11 +46,17 @@ class Batch(NamedTuple):
         )
 
 
+class _Packed(NamedTuple):
+    writes: list[Writes]
+    kinds: Mapping[type[Event], int]
+    refused: list[Refused]
+
+
 class Batcher(NamedTuple):
     """Checks each record by the settings of its time, and chooses its faces' leaves."""
 
     history: SettingsHistory
-    digests: Digests
+    digests: Digests | None
     generation: Generation
 
     def batches(self, partition: int, start: Position, records: list[Record], end: int) -> Iterator[Batch]:
@@ -71,16 +85,43 @@ class Batcher(NamedTuple):
 
     def _batch(self, partition: int, start: Position, records: list[Record], end: int) -> Batch:
         begun, times = time.perf_counter(), _times(start, records)
-        checked = check_records((record.value for record in records), self._settings_at(times[-1]))
-        versioned = (
-            (VERSION.pack(times[source + 1], partition, records[source].offset, place), event)
-            for source, place, event in checked.accepted
+        settings = self._settings_at(times[-1])
+        pack = self._flawless_upserts(partition, times[1:], records, settings)
+        pack = pack or self._any_events(partition, times[1:], records, settings)
+        return Batch(
+            partition, start.offset, Position(end, times[-1]), pack.writes, records, pack.kinds, pack.refused, begun
         )
-        leaves = self.generation.checksum, self.generation.trained.assign(checked.vectors)
-        sources = dict.fromkeys(source for source, _, event in checked.accepted if isinstance(event, Upsert))
-        senders = _senders([records[source] for source in sources])
-        parts = writes.by_shard(versioned, self.history, self.digests, leaves, senders)
-        return Batch(partition, start.offset, Position(end, times[-1]), parts, records, checked, begun)
+
+    def _flawless_upserts(
+        self, partition: int, times: list[int], records: list[Record], settings: GallerySettings
+    ) -> _Packed | None:
+        """What a bulk load consists of. It gives the same as `_any_events`, in half the time."""
+        decoded = decode_all_plain([record.value for record in records], settings.dim)
+        if not decoded or not (upserts := UpsertColumns.if_flawless(chain.from_iterable(decoded), settings)):
+            return None
+        counts = np.fromiter(map(len, decoded), np.int64, len(decoded))
+        versions = np.empty(counts.sum(), VERSION.dtype)
+        versions["time"], versions["partition"] = np.repeat(times, counts), partition
+        versions["offset"] = np.repeat([record.offset for record in records], counts)
+        versions["place"] = np.arange(len(versions)) - np.repeat(counts.cumsum() - counts, counts)
+        packer = Packer(self.history, self.digests, _senders(records))
+        return _Packed(packer.upserts(upserts, versions, self._leaves(upserts.vectors)), {Upsert: len(versions)}, [])
+
+    def _any_events(
+        self, partition: int, times: list[int], records: list[Record], settings: GallerySettings
+    ) -> _Packed:
+        accepted, vectors, refused = check_records((record.value for record in records), settings)
+        versioned = (
+            (VERSION.pack(times[source], partition, records[source].offset, place), event)
+            for source, place, event in accepted
+        )
+        sources = dict.fromkeys(source for source, _, event in accepted if isinstance(event, Upsert))
+        packer = Packer(self.history, self.digests, _senders([records[source] for source in sources]))
+        kinds = Counter(type(event) for _, _, event in accepted)
+        return _Packed(packer.events(versioned, self._leaves(vectors)), kinds, refused)
+
+    def _leaves(self, vectors: NDArray[np.float32]) -> ChosenLeaves:
+        return self.generation.checksum, self.generation.trained.assign(vectors)
 
 
 def _times(start: Position, records: Sequence[Record]) -> list[int]:
@@ -90,7 +131,12 @@ def _times(start: Position, records: Sequence[Record]) -> list[int]:
 
 def _senders(records: Sequence[Record]) -> list[Sender]:
     """One for each run of records that want their rejections alike."""
-    runs = groupby(
-        records, lambda record: (codec.is_json(record.value), correlation_id(record) if record.headers else None)
-    )
-    return [Sender(next(run).offset, *address) for address, run in runs]
+    senders: list[Sender] = []
+    start, headers = None, None
+    for record in records:
+        if (value := record.value or b"")[:3] != start or record.headers != headers:  # or else it is like the last
+            start, headers = value[:3], record.headers
+            sender = Sender(record.offset, codec.is_json(value), correlation_id(record))
+            if not senders or senders[-1][1:] != sender[1:]:
+                senders.append(sender)
+    return senders

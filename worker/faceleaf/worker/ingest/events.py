@@ -1,7 +1,7 @@
 """The write path: events from Kafka, checked, and handed to Redis together with their offsets."""
 
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from time import perf_counter
@@ -13,6 +13,7 @@ from faceleaf.replica.read_ahead import one_ahead
 from faceleaf.store.connect import REDIS_IS_FULL, RedisFull
 from faceleaf.store.erasures import Digests
 from faceleaf.store.shard import Position
+from faceleaf.store.store import lowest
 from faceleaf.telemetry.logs import log
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
@@ -50,7 +51,7 @@ class EventHandler(Handler):
         self._positions, self._held_up, self._unconfirmed = {}, {}, []
         self._store = self._metadata.current().store
         self._store.check_writable()
-        self._digests = Digests(self._store.salt)
+        self._read_positions()
 
     def assign(self, partitions: list[int]) -> dict[int, int]:
         topic = self._cluster.topic(self.topic)
@@ -81,7 +82,7 @@ class EventHandler(Handler):
             if batch.partition in lost:
                 continue
             # 2. Have Kafka confirm the rejections.
-            if self._unconfirmed or (batch.checked.refused and not self._has_confirmed(_CONFIRM_SECONDS)):
+            if self._unconfirmed or (batch.refused and not self._has_confirmed(_CONFIRM_SECONDS)):
                 self._unconfirmed.append(batch)
             elif batch.partition in self._held_up:
                 self._held_up[batch.partition].append(batch)
@@ -107,7 +108,7 @@ class EventHandler(Handler):
         if now >= self._beat_at:
             self._beat_at = now + _BEAT_SECONDS * (1 if self._held_up else self._fleet.pace)
             self._retry_held_up()
-            stored = self._store.positions()  # so that a rollback is noticed on an idle topic too
+            stored = self._read_positions()  # so that a rollback is noticed on an idle topic too
             self._read_again(
                 {part for part, at in self.committable().items() if stored.get(part, Position()).offset < at}
             )
@@ -128,12 +129,18 @@ class EventHandler(Handler):
         def batches() -> Generator[Batch, None, None]:
             for partition, records in polled.items():
                 for batch in batcher.batches(partition, self._positions[partition], records, ends[partition]):
-                    if batch.checked.refused:
-                        self.outbox.reject(batch.checked.refused, batch.records)
+                    if batch.refused:
+                        self.outbox.reject(batch.refused, batch.records)
                     self._positions[partition] = batch.end
                     yield batch
 
         return batches()
+
+    def _read_positions(self) -> dict[int, Position]:
+        """Also notes whether upserts need their erasure hashes, which a gallery that never erased anyone is spared."""
+        states = self._store.states()
+        self._digests = Digests(self._store.salt) if any(state.erasures for state in states) else None
+        return lowest([state.positions for state in states], Position())
 
     def _end(self, partition: int, records: list[Record]) -> int:
         least = records[-1].offset + 1 if records else self._positions[partition].offset
@@ -162,9 +169,9 @@ class EventHandler(Handler):
         self._wake_barrier()
         if batch.records:
             self._metrics.ingest_seconds.observe(perf_counter() - batch.begun)
-        for kind, count in Counter(type(event) for _, _, event in batch.checked.accepted).items():
+        for kind, count in batch.kinds.items():
             self._metrics.events.labels(kind.__name__.lower()).inc(count)
-        if refused := batch.checked.refused:
+        if refused := batch.refused:
             log.debug("events refused", count=len(refused), first=str(refused[0].error))
         return True
 
