@@ -28,20 +28,11 @@ class Upsert(UpsertFields, gc=False):
         self.id = fields.face_id(self.id)
         if self.person is not None:
             self.person = fields.name(self.person, "person")
-        if self.camera is not None:
-            self.camera = fields.name(self.camera, "camera")
-        if self.seen_at is not None:
-            self.seen_at = fields.milliseconds(self.seen_at, "seen_at")
-        if self.expires_at is not None:
-            self.expires_at = fields.milliseconds(self.expires_at, "expires_at")
-        if self.tags is not None:
-            self.tags = fields.tags(self.tags)
+        _check_updatable(self)
         if self.quality is not None and not math.isfinite(self.quality):
             raise BadField("`quality` must be a finite number")
         if self.model is not None:
             fields.text(self.model, "model")
-        if self.ref is not None:
-            fields.text(self.ref, "ref", limits.MAX_REF)
         if self.gateway_key is not None:
             fields.text(self.gateway_key, "gateway_key")
 
@@ -77,16 +68,7 @@ class Update(Struct):
 
     def __post_init__(self) -> None:
         self.id = fields.face_id(self.id)
-        if self.tags is not None:
-            self.tags = fields.tags(self.tags)
-        if self.ref is not None:
-            fields.text(self.ref, "ref", limits.MAX_REF)
-        if self.camera is not None:
-            self.camera = fields.name(self.camera, "camera")
-        if self.seen_at is not None:
-            self.seen_at = fields.milliseconds(self.seen_at, "seen_at")
-        if self.expires_at is not None:
-            self.expires_at = fields.milliseconds(self.expires_at, "expires_at")
+        _check_updatable(self)
         self.clear = self.clear and sorted(set(self.clear))
         if not self.changes():
             raise BadField(f"an `update` needs one of {', '.join(UPDATABLE)}, or `clear`")
@@ -94,6 +76,19 @@ class Update(Struct):
     def changes(self) -> dict[str, Any]:
         given = {name: value for name in (*UPDATABLE, "thumbnail") if (value := getattr(self, name)) is not None}
         return {**dict.fromkeys(self.clear or ()), **given}
+
+
+def _check_updatable(event: Upsert | Update) -> None:
+    if event.camera is not None:
+        event.camera = fields.name(event.camera, "camera")
+    if event.seen_at is not None:
+        event.seen_at = fields.milliseconds(event.seen_at, "seen_at")
+    if event.expires_at is not None:
+        event.expires_at = fields.milliseconds(event.expires_at, "expires_at")
+    if event.tags is not None:
+        event.tags = fields.tags(event.tags)
+    if event.ref is not None:
+        fields.text(event.ref, "ref", limits.MAX_REF)
 
 
 class Rename(Struct):
