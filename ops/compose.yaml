@@ -105,6 +105,7 @@ configs:
       save ""
       maxmemory ${REDIS_MEMORY:-4gb}
       maxmemory-policy noeviction
+      rdbcompression no
       slowlog-max-len 0
 
 volumes: {kafka: {}, redis: {}, kernels: {}, prometheus: {}, grafana: {}}

@@ -12,6 +12,7 @@ _DATA_OPTIONS = {
     "appendfsync": "everysec",
     "save": "",
     "maxmemory-policy": "noeviction",
+    "rdbcompression": "no",  # vectors do not compress
     "slowlog-max-len": 0,  # it would keep the start of names and vectors after their erasure
 }
 # Readiness is read from the log, so no option may silence it.
