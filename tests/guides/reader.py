@@ -83,7 +83,7 @@ class Reader(ExitStack):
         printed = self._wait(start, commands, "[done]")
         if ("[failed]" in printed) != expected.startswith("Error:"):
             self._mismatches.append(f"{commands}ended with the wrong status:\n{printed}")
-        if " &\n" in commands:
+        if re.search(r" &( +#.*)?\n", commands):  # what is left running prints later
             self._wait(start, commands, expected)
         elif missing := first_missing(expected, printed):
             self._mismatches.append(f"{commands}did not print {missing!r}:\n{printed}")

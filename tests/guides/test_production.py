@@ -14,9 +14,10 @@ PAGE = "docs/guides/production.md"
 def install_released(folder):
     (folder / "bin").mkdir(parents=True)
     variables = [f"{name}={value}" for name, value in Released(folder).env.items()]
-    command = shlex.join(["env", *variables, sys.executable, "-c", WITHOUT_WARM_UP])
-    (folder / "bin/faceleaf").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    (folder / "bin/faceleaf").chmod(0o755)
+    for name, arguments in {"python": [], "faceleaf": ["-c", WITHOUT_WARM_UP]}.items():
+        command = shlex.join(["env", *variables, sys.executable, *arguments])
+        (folder / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (folder / "bin" / name).chmod(0o755)
 
 
 @pytest.mark.timeout(600)
