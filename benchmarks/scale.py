@@ -8,58 +8,44 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from multiprocessing import get_context
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 from confluent_kafka import Producer
 
+from benchmarks import datasets
 from benchmarks.echo import BareCaller
-from benchmarks.report import add_write_option, machine, publish, ratio, table, timed
-from benchmarks.stage import LONG, NEVER, cpu_seconds, galleries, memory, rebuild
+from benchmarks.report import add_write_option, figure, machine, publish, ratio, table, timed
+from benchmarks.stage import ECHO, NEVER, cpu_seconds, galleries, memory, rebuild
+from faceleaf.local import Child
 from faceleaf.protocol import codec
 from faceleaf.store import Store
-from faceleaf.store.faces import Decisions, StoredFace
+from faceleaf.store.faces import StoredFace
 from faceleaf.store.keyspace import delete_keys
 from faceleaf.store.layouts import VERSION
 from faceleaf.store.loading import Loader
 from faceleaf.worker.rebuild import builder, lease
 from tests.harness import wait_for
 
-DIM, THRESHOLD, FACES_A_PERSON, CHUNK = 128, 0.45, 4, 20_000
-SPREAD = (1 + np.arange(DIM, dtype=np.float32)) ** -0.25  # as in real embeddings, some directions vary more
 MIB = 2**20
+SITE_FACES = 1000
+DESCRIBE = codec.encode({"op": "describe", "timeout_ms": 60_000})
 
 
-def faces_of(chunk, count, take=0):
-    """Each `take` gives other photos of the same people."""
-    people = np.random.default_rng(chunk).standard_normal((-(-count // FACES_A_PERSON), DIM), np.float32)
-    noise = np.random.default_rng([chunk, 1 + take]).standard_normal((count, DIM), np.float32)
-    return (people.repeat(FACES_A_PERSON, axis=0)[:count] + 0.7 * noise) * SPREAD
+def searches(queries, timeout_ms=60_000):
+    return [codec.encode({"vector": query.tobytes(), "timeout_ms": timeout_ms}) for query in queries]
 
 
-def requests(count, faces, **options):
-    """For people who are in the gallery."""
-    held = min(faces, CHUNK)
-    queries = faces_of(0, held, take=1)[np.random.default_rng(0).integers(held, size=count)]
-    return [codec.encode({"vector": query.tobytes(), "timeout_ms": 60_000, **options}) for query in queries]
-
-
-def fill(gallery, count, partitions=6):
-    gallery.create(DIM, partitions=partitions, max_distance=THRESHOLD, rebuild_fraction=NEVER)
+def fill(gallery, vectors, max_distance):
+    gallery.create(vectors.shape[1], partitions=6, max_distance=max_distance, rebuild_fraction=NEVER)
     head = gallery.store().head()
     delete_keys(gallery.redis, gallery.name)
     loader = Loader(store := Store.draft(gallery.redis, gallery.name, head.history, head.salt))
-
-    def chunk(first):
-        rows = enumerate(faces_of(first // CHUNK, min(CHUNK, count - first)), first)
-        named = ((row, vector, f"p{row // FACES_A_PERSON}") for row, vector in rows)
-        return [
-            StoredFace(f"face-{row:08d}", vector.tobytes(), VERSION.pack(1, 0, row, 0), name, decisions=Decisions(name))
-            for row, vector, name in named
-        ]
-
-    for first in range(0, count, CHUNK):
-        loader.add_faces(chunk(first))
+    loader.add_faces(
+        StoredFace(f"face-{row:08d}", vector.tobytes(), VERSION.pack(1, 0, row, 0), f"p{row // 3}")
+        for row, vector in enumerate(vectors)
+    )
     loader.finish([{}])
     store.publish(head.topic_id)
     return store
@@ -73,8 +59,13 @@ def milliseconds(caller, values):
     return 1000 * np.array([timed(lambda value=value: caller.ask([value]))[1] for value in values])
 
 
-def answers(caller, values, in_flight=1):
-    return [codec.decode(reply).messages[0] for reply in caller.ask(values, in_flight)]
+def wait_until_serving(workers, count=1):
+    """Until each is ready, and searches the trained index of `count` galleries."""
+
+    def is_serving(worker):
+        return worker.metric("faceleaf_ready") == worker.metric("faceleaf_index_generation") == count
+
+    wait_for(lambda: all(worker.get("/readyz")[0] == 200 and is_serving(worker) for worker in workers), 600, every=1)
 
 
 def stop(workers):
@@ -87,111 +78,194 @@ def stop(workers):
 # Many galleries
 
 
-def flood(servers, topic, a_second):
-    values = requests(1000, 1000, timeout_ms=1000)
+def flood(servers, topic, values, a_second, has_begun):
     producer, started, sent = Producer({"bootstrap.servers": servers, "linger.ms": 5}), time.monotonic(), 0
     while True:
         for number in range(sent, sent := int((time.monotonic() - started) * a_second)):
             producer.produce(topic, values[number % len(values)])
-        producer.poll(0.005)
+        producer.poll(0)
+        time.sleep(0.005)
+        if sent > 2 * a_second:
+            has_begun.set()
 
 
 @contextmanager
-def flooded(gallery, a_second):
-    process = get_context("spawn").Process(target=flood, args=(gallery.settings.kafka, gallery.topics.search, a_second))
+def flooded(gallery, values, a_second):
+    has_begun = (context := get_context("spawn")).Event()
+    process = context.Process(
+        target=flood, args=(gallery.settings.kafka, gallery.topics.search, values, a_second, has_begun)
+    )
     process.start()
     try:
+        assert has_begun.wait(60), "the flood did not begin"
         yield
+        assert process.is_alive(), "the flood ended early"
     finally:
         process.kill()
         process.join()
 
 
 def many_galleries(named, options):
+    data = datasets.load(options.cache, "faces-128", options.galleries * SITE_FACES)
     with ExitStack() as stack:
         sites = [stack.enter_context(named(f"site-{number}")) for number in range(options.galleries)]
         for site in sites[1:]:  # or the benchmark's own connections would take a core
             site.cluster, site.redis = sites[0].cluster.for_gallery(site.name), sites[0].redis
         with ThreadPoolExecutor(8) as pool:
-            stores = list(pool.map(lambda site: fill(site, 1000), sites))
+            parts = np.split(data.vectors, len(sites))
+            stores = list(pool.map(lambda site, part: fill(site, part, data.max_distance), sites, parts))
         for store in stores:
             with lease.hold(store.generations) as token:
                 builder.build(store, token)
-        worker, start_seconds = timed(lambda: sites[0].serve("all", "--galleries", "site-*"))
-        wait_for(lambda: worker.metric("faceleaf_index_generation") == len(sites), LONG, every=1)
-        time.sleep(options.idle_seconds / 3)
-        before, process = cpu_seconds(worker), psutil.Process(worker.pid)
-        time.sleep(options.idle_seconds)
-        idle = 100 * (cpu_seconds(worker) - before) / options.idle_seconds
-        held, threads, connections = memory(worker) / MIB, process.num_threads(), len(process.net_connections())
-
-        caller, values = stack.enter_context(caller_of(sites[0])), requests(options.requests, 1000)
-        milliseconds(caller, values[:100])
-        quiet = milliseconds(caller, values)
-        with flooded(sites[1], options.flood):
-            wait_for(lambda: worker.metric("faceleaf_requests_total", gallery=sites[1].name) > 1000, every=1)
-            beside = milliseconds(caller, values)
+        worker = sites[0].serve("all", "--galleries", "site-*", wait=False)
+        _, start_seconds = timed(lambda: wait_until_serving([worker], len(sites)))
+        rows = [["Start until ready, s", start_seconds], *when_idle(worker, options.idle_seconds)]
+        rows += beside_a_flood(worker, *sites[:2], data.queries, options)
         stop([worker])
-    p99s = float(np.percentile(quiet, 99)), float(np.percentile(beside, 99))
-    rows = [
-        ["Resident memory, MiB (at most 1,024)", held],
-        ["Idle, % of a core (at most 10)", idle],
-        ["Threads", threads],
-        ["Connections", connections],
-        ["Start until ready, s", start_seconds],
-        ["Search p50 and p99, ms", f"{np.median(quiet):.2f} and {p99s[0]:.2f}"],
-        [f"The same, while another gets {options.flood:,} a second", f"{np.median(beside):.2f} and {p99s[1]:.2f}"],
-        ["Growth of the p99", ratio(p99s[1] / p99s[0], most=3)],
+    return table([f"{len(sites)} galleries of {SITE_FACES:,} faces", "One worker"], rows)
+
+
+def when_idle(worker, seconds):
+    time.sleep(seconds / 3)
+    before, process = cpu_seconds(worker), psutil.Process(worker.pid)
+    time.sleep(seconds)
+    return [
+        ["Idle, % of a core", 100 * (cpu_seconds(worker) - before) / seconds],
+        ["Resident memory, MiB", memory(worker) / MIB],
+        ["Threads", process.num_threads()],
+        ["Connections", len(process.net_connections())],
     ]
-    return table([f"{len(sites)} galleries of 1,000 faces", "One worker"], rows)
+
+
+def beside_a_flood(worker, quiet, busy, queries, options):
+    values = searches(np.resize(queries, (options.requests, queries.shape[1])))
+    with caller_of(quiet) as caller:
+        milliseconds(caller, values)  # also warms the broker's compiler
+        alone = milliseconds(caller, values)
+        with flooded(busy, searches(queries, timeout_ms=1000), options.flood):
+            milliseconds(caller, values[:500])
+            replies, started = busy.cluster.topic(busy.topics.replies), time.monotonic()
+            before = sum(busy.cluster.ends(replies).values())
+            beside = milliseconds(caller, values)
+            replied = (sum(busy.cluster.ends(replies).values()) - before) / (time.monotonic() - started)
+    worker.check_alive()
+    (p50, p99), (flooded_p50, flooded_p99) = (np.percentile(each, (50, 99)) for each in (alone, beside))
+    return [
+        ["Search p50 and p99, ms", f"{figure(p50)} and {figure(p99)}"],
+        [
+            f"The same, while another gallery gets {options.flood:,} a second",
+            f"{figure(flooded_p50)} and {figure(flooded_p99)}",
+        ],
+        ["Growth of the p99", ratio(flooded_p99 / p99)],
+        ["Replies a second for that other gallery", replied],
+    ]
 
 
 # Slices
 
 
-def serve_in_slices(gallery, slices, faces, options):
-    """Each figure is that of the slice where it is highest."""
+class Served(NamedTuple):
+    """One set of slices. A worker's figure is that of the slice where it is highest."""
+
+    slices: int
+    index_mib: float
+    worker_mib: float
+    read_mib: float  # from Redis during the load; the slices' mean
+    start_seconds: float
+    cpu_alone: float  # milliseconds a search, like the next
+    cpu_batched: float
+    p50: float
+    recall: float
+    describe_p50: float
+
+    HEADERS = (
+        "Slices", "Index, MiB", "Worker, MiB", "Read from Redis, MiB", "Start, s",
+        "CPU a search alone, ms", "With 200 in flight", "p50, ms", "Recall",
+    )  # fmt: skip
+
+    def row(self):
+        return [*self[:-2], f"{self.recall:.4f}"]
+
+
+def with_cpu(workers, work, count):
+    """The result, and the busiest worker's milliseconds for each of `count` searches."""
+    before, result = [cpu_seconds(worker) for worker in workers], work()
+    return result, 1000 * max(cpu_seconds(worker) - was for worker, was in zip(workers, before, strict=True)) / count
+
+
+def recall_of(replies, data):
+    rows = np.full_like(data.truth, -1)
+    for found, reply in zip(rows, replies, strict=True):
+        matches = codec.decode(reply).messages[0]["matches"]
+        found[: len(matches)] = [int(match["id"].removeprefix("face-")) for match in matches]
+    return datasets.recall(rows, data.truth)
+
+
+def serve_in_slices(gallery, slices, data):
     earlier = gallery.cluster.topic(gallery.topics.search)
     gallery.cluster.delete_records(earlier.name, gallery.cluster.ends(earlier))  # or a new set would answer them again
-    flags = [("--slice", f"{number}/{slices}") for number in range(1, slices + 1)]
-    workers = [gallery.serve("search", *flag, wait=False) for flag in flags]
-    _, start_seconds = timed(lambda: [worker.wait_ready() for worker in workers])
-    wait_for(lambda: all(worker.metric("faceleaf_index_generation") for worker in workers), LONG, every=1)
-    values = requests(options.requests, faces)
+    sent = gallery.redis.info("stats")["total_net_output_bytes"]
+    workers = [gallery.serve("search", "--slice", f"{number}/{slices}", wait=False) for number in range(1, slices + 1)]
+    _, start_seconds = timed(lambda: wait_until_serving(workers))
+    read = (gallery.redis.info("stats")["total_net_output_bytes"] - sent) / slices
+    values = searches(data.queries)
     with caller_of(gallery) as caller:
-        found = answers(caller, values[:100])
-        exact = answers(caller, requests(options.requests, faces, exact=True)[:100])
-        p50 = float(np.median(milliseconds(caller, values[:500])))
-        before = [cpu_seconds(worker) for worker in workers]
-        assert all("matches" in answer for answer in answers(caller, values * 5, in_flight=200))
-        spent = max(cpu_seconds(worker) - was for worker, was in zip(workers, before, strict=True))
-    wanted, got = ({(at, m["id"]) for at, each in enumerate(side) for m in each["matches"]} for side in (exact, found))
-    index = max(worker.metric("faceleaf_index_bytes") for worker in workers)
-    row = [slices, index / MIB, max(map(memory, workers)) / MIB, start_seconds, 1e6 * spent / (5 * len(values)), p50]
+        recall = recall_of(caller.ask(values), data)
+        times, alone = with_cpu(workers, lambda: milliseconds(caller, values), len(values))
+        replies, batched = with_cpu(workers, lambda: caller.ask(values * 10, in_flight=200), 10 * len(values))
+        describe = np.median(milliseconds(caller, [DESCRIBE] * 500))
+    assert all("matches" in codec.decode(reply).messages[0] for reply in replies)
+    sizes = max(worker.metric("faceleaf_index_bytes") for worker in workers), max(map(memory, workers)), read
     stop(workers)
-    return [f"{faces:,}", *row, f"{len(wanted & got) / len(wanted):.4f}"]
+    return Served(
+        slices, *(size / MIB for size in sizes), start_seconds, alone, batched, np.median(times), recall, describe
+    )
 
 
-def sliced(named, faces, counts, options):
-    with named(f"faces-{faces}") as gallery:
-        fill(gallery, faces)
+def round_trip(gallery):
+    """Milliseconds for a request and its reply through the broker, with nothing to do in between."""
+    with Child(ECHO, env=gallery.env) as echo, caller_of(gallery) as caller:
+        p50 = np.median(milliseconds(caller, [DESCRIBE] * 4000)[-1000:])
+        echo.kill()
+    return p50
+
+
+@contextmanager
+def built(named, data):
+    """The gallery, and a line about it."""
+    with named(data.name) as gallery:
+        # Rewrites of the append-only file would take a core from the measurements.
+        gallery.redis.config_set("save", "86400 1", "appendonly", "no")
+        fill(gallery, data.vectors, data.max_distance)
         seconds, _ = rebuild(gallery)
-        rows = [serve_in_slices(gallery, slices, faces, options) for slices in counts]
-        note = (
-            f"Redis held {gallery.redis.info('memory')['used_memory'] / MIB:,.0f} MiB; the build took {seconds:.0f} s."
+        held, (faces, dim) = gallery.redis.info("memory")["used_memory"] / MIB, data.vectors.shape
+        yield (
+            gallery,
+            f"{faces:,} generated {dim}-d faces. Redis held {held:,.0f} MiB, and the build took {seconds:.0f} s.",
         )
-    headers = ["Faces", "Slices", "Index, MiB", "Worker, MiB", "Start, s", "CPU a search, µs", "p50, ms", "Recall"]
-    return rows, f"{table(headers, rows)}\n\n{note}"
 
 
 def two_slices(named, options):
-    (whole, half), text = sliced(named, options.faces, (1, 2), options)
-    index, cpu = ratio(half[2] / whole[2], most=0.6), ratio(half[5] / whole[5], most=0.65)
-    return f"{text} Against the whole, a slice's index is {index}, and its CPU a search {cpu}."
+    data = datasets.load(options.cache, "faces-512", options.faces)
+    with built(named, data) as (gallery, about):
+        trip = round_trip(gallery)
+        whole, half = (serve_in_slices(gallery, slices, data) for slices in (1, 2))
+    merge = half.describe_p50 - whole.describe_p50
+    shares = [
+        ["Index memory", ratio(half.index_mib / whole.index_mib)],
+        ["Bytes read from Redis", ratio(half.read_mib / whole.read_mib)],
+        ["CPU a search, alone", ratio(half.cpu_alone / whole.cpu_alone)],
+        ["CPU a search, with 200 in flight", ratio(half.cpu_batched / whole.cpu_batched)],
+        ["Time that the merge adds", f"{figure(merge)} ms, or {figure(merge / trip)} round trips of {figure(trip)} ms"],
+    ]
+    tables = table(Served.HEADERS, [whole.row(), half.row()]), table(["One of two slices", "Against the whole"], shares)
+    return "\n\n".join([about, *tables])
 
 
 def four_slices(named, options):
-    return sliced(named, options.large_faces, (4,), options)[1]
+    data = datasets.load(options.cache, "faces-128", options.large_faces)
+    with built(named, data) as (gallery, about):
+        return f"{about}\n\n{table(Served.HEADERS, [serve_in_slices(gallery, 4, data).row()])}"
 
 
 PARTS = {"galleries": many_galleries, "slices": two_slices, "large": four_slices}
@@ -201,11 +275,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
     parser.add_argument("--galleries", type=int, default=100)
-    parser.add_argument("--faces", type=int, default=1_000_000, help="in two slices")
+    parser.add_argument("--faces", type=int, help="in two slices; a million by default")
     parser.add_argument("--large-faces", type=int, default=4_000_000, help="in four slices")
-    parser.add_argument("--requests", type=int, default=2000)
+    parser.add_argument("--requests", type=int, default=3000, help="timed beside the flood, and without it")
     parser.add_argument("--flood", type=int, default=20_000, help="requests a second")
     parser.add_argument("--idle-seconds", type=float, default=30)
+    datasets.add_cache_option(parser)
     add_write_option(parser)
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
@@ -213,7 +288,7 @@ def main():
     for name in options.parts or PARTS:
         with galleries() as named:  # new servers, so that one part's topics do not slow the next
             text = PARTS[name](named, options)
-        publish(f"{text}\n\n{machine()}.", "sizing.md", f"scale-{name}", options.write)
+        publish(f"{text}\n\n{machine()}.", "scaling.md", f"scale-{name}", options.write)
 
 
 if __name__ == "__main__":
