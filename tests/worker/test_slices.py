@@ -1,6 +1,8 @@
 """A gallery in slices, beside a twin with the same faces that one worker serves whole."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import msgspec
 import pytest
@@ -149,6 +151,39 @@ def test_a_missing_slice_is_named_unless_another_set_serves(sliced):
     assert sliced.ask(search(0))["matches"][0]["id"] == "f0"
     refused = sliced.workers["1/2"].metric("faceleaf_requests_total", outcome="unavailable")
     assert refused == 1
+
+
+def test_the_number_of_slices_changes_under_traffic_without_an_error(twins):
+    served, is_done, seen = twins[1], Event(), []
+    gallery, client = served.gallery, served.gallery.client()
+
+    def write_search_and_sight():
+        while not is_done.wait(0.05):
+            client.upsert(name := f"new-{len(seen)}", face := random_faces(1, seed=1 + len(seen))[0])
+            assert [match.id for match in client.search(face).matches] == [name]
+            gallery.send({"id": name, "vector": FACES[100].tobytes()}, len(seen) % 2, gallery.topics.sightings)
+            seen.append(name)
+
+    with ThreadPoolExecutor(1) as thread:
+        traffic, old = thread.submit(write_search_and_sight), list(served.workers.values())
+        try:
+            for count in 2, 3:
+                new = [served.start(f"{number}/{count}") for number in range(1, count + 1)]
+                for worker in new:
+                    worker.wait_ready()
+                for worker in old:
+                    worker.stop()
+                old, enough = new, len(seen) + 5
+                wait_for(lambda enough=enough: traffic.done() or len(seen) >= enough)
+        finally:
+            is_done.set()
+        traffic.result()
+
+    def alerted():
+        return sorted(alert["sighting"]["id"] for alert in gallery.messages(gallery.topics.alerts))
+
+    wait_for(lambda: set(alerted()) == set(seen))
+    assert alerted() == sorted(seen)
 
 
 @pytest.mark.parametrize(
