@@ -1,6 +1,8 @@
 """What answers while a replica is loaded again."""
 
+import gc
 import time
+import weakref
 
 import pytest
 
@@ -45,6 +47,21 @@ def test_answers_go_on_while_the_memory_budget_is_turned_on_and_off(gallery, fol
             assert log_tailer.replica.index.search(FACES[3], 1, 0.001)[0].min() >= 0
         assert steps > 1, "no search came during the load"
     assert freshness.losses == 0
+
+
+def test_a_replaced_replica_is_freed_without_the_garbage_collector(gallery, following, request):
+    log_tailer, metadata, _ = following
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    for budget in "1GiB", "off":
+        replaced = [
+            weakref.ref(part) for part in (log_tailer.replica, log_tailer.replica.index, log_tailer.replica.catalog)
+        ]
+        gallery.run("configure", "--memory-budget", budget)
+        metadata.refresh()
+        while log_tailer.replica is replaced[0]():
+            log_tailer.step()
+        assert [part() for part in replaced] == [None] * 3
 
 
 def test_a_replica_whose_log_is_broken_answers_no_request_but_stays_for_alerts(gallery, following):

@@ -8,7 +8,6 @@ from itertools import islice
 from math import inf
 
 import numpy as np
-from numpy.typing import NDArray
 
 from faceleaf.errors import NoGallery, Unavailable
 from faceleaf.replica.breaker import Breaker
@@ -17,6 +16,7 @@ from faceleaf.replica.freshness import Freshness
 from faceleaf.replica.metadata import Current, MetadataCache
 from faceleaf.replica.read_ahead import one_ahead
 from faceleaf.replica.replica import Generation, OtherSlices, Replica
+from faceleaf.replica.stored_vectors import StoredVectors
 from faceleaf.replica.watched_elsewhere import WatchedElsewhere
 from faceleaf.store import rebuild_trigger
 from faceleaf.store.generations import Placement
@@ -163,10 +163,12 @@ class _Copy:
         self._visible = [dict(reader.start.visible) for reader in self.readers]
         self._target = current.generation.checksum
         self._blocks_to_move: list[tuple[ShardReader, int]] | None = None
-        others = OtherSlices(self._vector_of, partial(part.gallery_row, shards=len(self.readers)))
+        stored = StoredVectors(self.store, self.readers, breaker)
+        others = OtherSlices(stored.of_id, partial(part.gallery_row, shards=len(self.readers)))
         self.replica = Replica(
-            current.generation, self._fetch if self._codes_only else None, others if part != WHOLE else None
+            current.generation, stored.of_rows if self._codes_only else None, others if part != WHOLE else None
         )
+        stored.catalog = self.replica.catalog
         self._elsewhere = WatchedElsewhere(self.replica, self.readers) if part != WHOLE else None
         self.begun = time.monotonic()
         self.loaded_share = 0.0
@@ -274,23 +276,3 @@ class _Copy:
             reader.share_of_block(number),
         )
         return whole and Placement(whole.versions[own], whole.leaves[own])
-
-    def _fetch(self, rows: Rows) -> NDArray[np.float32]:
-        with self._breaker.guard():
-            return self._read_vectors(rows)
-
-    def _vector_of(self, face_id: str) -> bytes | None:
-        with self._breaker.guard():
-            return self.store.vector_of(face_id)
-
-    def _read_vectors(self, rows: Rows) -> NDArray[np.float32]:
-        """Vectors from Redis. NaN where a row was since emptied or written again, and may be another person's."""
-        distinct, places = np.unique(rows, return_inverse=True)
-        vectors = np.full((len(distinct), self.store.settings.dim), np.nan, np.float32)
-        for reader in self.readers:
-            its_rows = self.replica.catalog.held(distinct[distinct % len(self.readers) == reader.shard.number])
-            for first in range(0, len(its_rows), BLOCK_SLOTS):
-                block = reader.peek(its_rows[first : first + BLOCK_SLOTS])
-                same = block.versions == self.replica.catalog["version"][block.rows]
-                vectors[np.searchsorted(distinct, block.rows[same])] = block.vectors[same]
-        return vectors[places]

@@ -18,13 +18,15 @@ from faceleaf.worker.takeover import take_over_if_free
 
 _LOOK_SECONDS = 0.25
 _REPORT_SECONDS = 2.0
+_LONGEST_LOOK_SECONDS = 3.0
+_MOST_EXTRA_SECONDS = 4  # between the reports of a worker with many galleries
 _LONGEST_BETWEEN_READINGS = 20.0  # they lapse after 30
 _RETENTION_SECONDS = 60.0
 _QUANTILES = (0.5, 0.99, 1.0)
 
 
 class Reporter:
-    """Reports every two seconds, and at once when the worker becomes ready or stops being so."""
+    """Reports every two to six seconds, and at once when the worker becomes ready or stops being so."""
 
     def __init__(self, cluster: Cluster, gallery: GalleryState, describe: Callable[[], WorkerReport]) -> None:
         self._cluster = cluster
@@ -43,9 +45,10 @@ class Reporter:
             else:
                 log.info("not ready", cause=report.doing)
         pace, has_changed = self._gallery.fleet.pace, self._reported is None or _differs(report, self._reported)
-        if now >= self._report_at or has_changed:
-            self._report(report)
-            self._report_at = now + _REPORT_SECONDS
+        look_in = min(_LOOK_SECONDS * (pace if report.ready else 1), _LONGEST_LOOK_SECONDS)
+        if now + look_in / 2 >= self._report_at or has_changed:
+            self._report(report, extra := min(int(pace) - 1, _MOST_EXTRA_SECONDS))
+            self._report_at = now + _REPORT_SECONDS + extra
         if now >= self._read_at or has_changed:
             self._read_gauges()
             self._read_at = now + min(_REPORT_SECONDS * pace, _LONGEST_BETWEEN_READINGS)
@@ -53,10 +56,10 @@ class Reporter:
             self._retention_at = now + _RETENTION_SECONDS * pace
             events = self._gallery.topics.events
             self._gallery.metrics.retention.set(int(self._cluster.configs([events])[events]["retention.ms"]) / 1000)
-        return min(_LOOK_SECONDS * (pace if report.ready else 1), _REPORT_SECONDS)
+        return look_in
 
-    def _report(self, report: WorkerReport) -> None:
-        registry.report(self._gallery.metadata.current().store, report)
+    def _report(self, report: WorkerReport, extra_seconds: int) -> None:
+        registry.report(self._gallery.metadata.current().store, report, extra_seconds)
         self._reported = report
         if report.role != "ingest" and not self._gallery.is_ours():
             take_over_if_free(self._cluster, self._gallery)

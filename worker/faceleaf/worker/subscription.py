@@ -30,10 +30,14 @@ class _Partitions:
     def __init__(self, member: GroupMember, topic: str) -> None:
         self._member = member
         self._topic = topic
+        self._held: list[TopicPartition] = []  # the member's, of every topic
+        self._owned: list[int] = []
 
     @property
     def owned(self) -> list[int]:
-        return [partition for topic, partition in self._member.partitions if topic == self._topic]
+        if (held := self._member.partitions) is not self._held:
+            self._held, self._owned = held, [partition for topic, partition in held if topic == self._topic]
+        return self._owned
 
     def position(self, partition: int) -> int | None:
         return self._member.position(TopicPartition(self._topic, partition))

@@ -14,6 +14,7 @@ Step = Callable[[], float | None]  # returns the seconds until it is next due, i
 
 STUCK_SECONDS = 90.0  # several times the longest that a step can wait for Kafka or Redis
 _LONGEST_WAIT = 3600.0
+_TICK_SECONDS = 0.5
 
 
 class Wake(Event):
@@ -131,6 +132,8 @@ class _Lane:
         with self._changed:
             self._retrying -= is_retry
             task.began, task.due_at = None, time.monotonic() + due_in
+            if len(self.tasks) > 1 and 4 * _TICK_SECONDS <= due_in < inf:
+                task.due_at -= task.due_at % _TICK_SECONDS  # waking costs more than most steps, so they share one
             if task.has_ended:
                 self.tasks = [other for other in self.tasks if other is not task]
             elif task.is_stopping or task.wake.is_set():

@@ -1,5 +1,6 @@
 """The worker: serves its galleries until it is told to stop."""
 
+import gc
 import sys
 import time
 from contextlib import closing
@@ -74,6 +75,8 @@ class Worker:
     def run(self) -> None:
         # The threads share one interpreter: a search must not wait the default 5 ms for its turn.
         sys.setswitchinterval(0.0005)
+        # By default, the objects of one large batch set off a full collection, which stops every thread for 0.1 s.
+        gc.set_threshold(25_000)
         with threadpool_limits(1), closing(self._resources):
             self._start()
             while not self.stop.wait(1):  # a signal that another thread takes is handled only when this one wakes

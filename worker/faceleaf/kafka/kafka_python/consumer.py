@@ -175,7 +175,7 @@ class KafkaPythonMember(KafkaPythonConsumer, GroupMember, ConsumerRebalanceListe
         self._settings, self._options, self._group, self._assignment = settings, options, group, assignment
         self._topics = list(topics)
         self.partitions = []
-        self.joined = False
+        self.joined = self._has_new_topics = False
         self._join()
 
     def _join(self) -> None:
@@ -188,15 +188,19 @@ class KafkaPythonMember(KafkaPythonConsumer, GroupMember, ConsumerRebalanceListe
             max_poll_interval_ms=max(session_ms, int(timeouts.MAX_POLL_INTERVAL * 1000)),
         )
         self._assignor = assignor
-        self.subscribe(self._topics)
+        self._client.subscribe(self._topics, listener=self)
 
     def subscribe(self, topics: Collection[str]) -> None:
+        """It takes effect between rebalances: kafka-python would refuse the outcome of one that is under way."""
         self._topics = list(topics)
-        self._client.subscribe(self._topics, listener=self)
+        self._has_new_topics = True
 
     def poll(self, seconds: float) -> Polled:
         self._assignment.check()
         self._rejoin_if_stuck()
+        if self._has_new_topics and not self._assignor.rebalancing_since:
+            self._has_new_topics = False
+            self._client.subscribe(self._topics, listener=self)
         deadline = time.monotonic() + _JOIN_WAIT_SECONDS
         polled = {} if self._assignor.rebalancing_since else super().poll(seconds)
         # kafka-python throws away a join that completes between two polls, so leave few gaps until the group is stable.
@@ -204,6 +208,8 @@ class KafkaPythonMember(KafkaPythonConsumer, GroupMember, ConsumerRebalanceListe
             polled = self._fetch(_JOIN_POLL_SECONDS)
         self._assignment.check()
         self.joined = self._assignor.is_member
+        if not polled and (hidden := self._network.unauthorized_topics().intersection(self._topics)):
+            raise self._translate(TopicAuthorizationFailedError(hidden))
         return polled
 
     def _rejoin_if_stuck(self) -> None:

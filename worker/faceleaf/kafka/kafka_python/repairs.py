@@ -98,6 +98,11 @@ class Network:
         assert self._connections
         return self._connections.cluster.topic_id(name)
 
+    def unauthorized_topics(self) -> set[str]:
+        """As of the last metadata. A consumer only logs them."""
+        assert self._connections
+        return set(self._connections.cluster.unauthorized_topics)
+
     def abandon(self) -> Exception | None:
         """Returns why the brokers could not be reached."""
         if self._client is None or self._connections is None:
