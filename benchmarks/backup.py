@@ -1,14 +1,15 @@
-"""`python -m benchmarks.backup [FACES]`: what a migration, an export and a restore of generated 512-d faces cost.
+"""`python -m benchmarks.backup [FACES] [--write]`: the cost of an export, a restore and a migration.
 
 The first release, taken from its commit, fills the gallery that is migrated.
 """
 
+import argparse
 import os
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.report import add_write_option, machine, publish, table
 from faceleaf.local import Child, LocalServers
 from faceleaf.protocol import codec
 from faceleaf.store import keys
@@ -38,10 +39,10 @@ def measure(gallery, *command):
         _, status, used = os.wait4(run.pid, 0)
     assert status == 0
     seconds, cpu = time.monotonic() - start, used.ru_utime + used.ru_stime
-    print(f"{command[0]}: {seconds:.1f} s, {cpu:.1f} CPU s, {used.ru_maxrss / 1024:.0f} MiB at most")
+    return [f"`{command[0]}`", f"{seconds:.1f}", f"{cpu:.1f}", f"{used.ru_maxrss / 1024:.0f}"]
 
 
-def main(count):
+def main(count, write):
     with (
         tempfile.TemporaryDirectory() as folder,
         LocalServers(folder) as servers,
@@ -54,12 +55,20 @@ def main(count):
 
         fill(gallery, Released(Path(folder, "released")), count)
         before, path = redis_bytes(), Path(folder, "faces.snapshot")
-        measure(gallery, "migrate")
-        print(f"Redis, bytes a face: {before} before, {redis_bytes('used_memory_peak')} at most, {redis_bytes()} after")
-        measure(gallery, "export", path)
-        measure(gallery, "restore", path, "--replace")
-        print(f"file: {path.stat().st_size / count:,.0f} bytes a face")
+        migration = measure(gallery, "migrate")
+        peak, after = redis_bytes("used_memory_peak"), redis_bytes()
+        rows = [measure(gallery, "export", path), measure(gallery, "restore", path, "--replace"), migration]
+        sizes = (
+            f"The snapshot takes {path.stat().st_size / count:,.0f} bytes a face. "
+            f"Redis takes {before} before the migration, {peak} at its peak and {after} after it."
+        )
+    costs = table([f"{count:,} generated {DIM}-d faces", "Seconds", "CPU seconds", "Peak memory, MiB"], rows)
+    publish(f"{costs}\n\n{sizes} {machine()}.", "backups.md", "backup", write)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 200_000)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("faces", type=int, nargs="?", default=100_000)
+    add_write_option(parser)
+    options = parser.parse_args()
+    main(options.faces, options.write)
