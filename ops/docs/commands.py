@@ -78,4 +78,5 @@ def _row(option, context):
 
 def as_markdown(text):
     """Help is plain text, in which flags, variables and patterns need quoting."""
-    return re.sub(r"(?<![\w`-])(--[a-z][a-z-]*|FACELEAF_\w+|'\S+\*')", r"`\1`", text)
+    code = r"`[^`]*`|(?<![\w-])(?:--[a-z][a-z-]*|FACELEAF_\w+|'\S+\*')"
+    return re.sub(code, lambda found: f"`{found[0].strip('`')}`", text)
