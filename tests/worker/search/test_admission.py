@@ -8,10 +8,11 @@ import pytest
 
 from faceleaf.worker.search.admission import MOST_HELD_BYTES, Backlog
 from faceleaf.worker.search.jobs import Job
+from faceleaf.worker.search.slow_lane import SlowBacklog
 
 
-def job(at, timeout, held_bytes=1000):
-    return Job(None, at, [None], {}, answer_by=at + 0.9 * timeout, weight=1, held_bytes=held_bytes)
+def job(at, timeout, held_bytes=1000, weight=1):
+    return Job(None, at, [None], {}, answer_by=at + 0.9 * timeout, weight=weight, held_bytes=held_bytes)
 
 
 def simulate(arrivals, timeout, cost, batch=16, stall=0.0):
@@ -55,3 +56,34 @@ def test_memory_is_bounded_however_patient_the_callers():
     backlog = Backlog()
     refused = backlog.admit([job(0, inf, 2**20) for _ in range(100)], 0)
     assert (backlog.held_bytes, len(refused)) == (MOST_HELD_BYTES, 100 - len(backlog))
+
+
+def simulate_slow_lane(arrivals, timeout, turn_seconds):
+    """`arrivals` are (time, turns of work). How long each finished job took, by its place."""
+    backlog, coming, now, took, turns = SlowBacklog(), deque(enumerate(arrivals)), 0.0, {}, {}
+    while coming or backlog:
+        now = max(now, 0 if backlog else coming[0][1][0])
+        while coming and coming[0][1][0] <= now:
+            place, (at, work) = coming.popleft()
+            turns[new := job(at, timeout, weight=300 * work)] = place, work
+            backlog.admit([new], now)
+        if chosen := backlog.next_turn(now)[0]:
+            place, work = turns[chosen]
+            now, turns[chosen] = now + turn_seconds, (place, work - 1)
+            backlog.note_turn(chosen, (work - 1) / work)
+            if work == 1:
+                took[place] = now - chosen.read_at
+    assert backlog.held_bytes == 0
+    return took
+
+
+@pytest.mark.parametrize("turns", [1, 10, 50])
+def test_under_overload_costly_jobs_are_finished_and_not_all_begun(turns):
+    seconds, cost = 60, 0.02 * turns
+    took = simulate_slow_lane([(at, turns) for at in np.arange(0, seconds, cost / 6)], 5, 0.02)
+    assert sum(each < 5 for each in took.values()) >= 0.95 * seconds / cost
+
+
+def test_a_short_costly_job_neither_waits_for_a_long_one_nor_is_refused_for_it():
+    took = simulate_slow_lane([(0, 2600), (1, 2), (20, 1)], 60, 0.02)
+    assert took == pytest.approx({0: 52.06, 1: 0.04, 2: 0.02}, abs=0.021)

@@ -91,15 +91,16 @@ def test_a_request_can_demand_every_write_that_came_before_it(gallery, caller):
         assert (reply["matches"][0]["id"], reply["behind_ms"]) == (f"new-{number}", 0)
 
 
-def test_six_times_too_many_requests_are_answered_in_time_or_refused_early(caller):
-    timeout, seconds = 3, 3
-    tickets = caller.send_steadily(search(0, k=SLOW_K, timeout_ms=1000 * timeout), 6 / SLOW_SECONDS, seconds)
-    codes = {ticket: code(caller.reply(ticket)) for ticket in tickets}
+@pytest.mark.parametrize("searches", [1, 12], ids=["singly", "in-costly-arrays"])
+def test_six_times_too_many_requests_are_answered_in_time_or_refused_early(caller, searches):
+    timeout, seconds, capacity = 3, 5, 1 / (searches * SLOW_SECONDS)
+    tickets = caller.send_steadily([search(0, k=SLOW_K, timeout_ms=1000 * timeout)] * searches, 6 * capacity, seconds)
+    codes = {ticket: code(caller.reply(ticket)[-1]) for ticket in tickets}
     counts = Counter(codes.values())
     assert counts.keys() == {None, "overloaded"}
     took = {ticket: caller.replied_at[ticket] - caller.sent_at[ticket] for ticket in tickets}
-    # How near capacity this comes is tested on a simulated clock, in test_admission.py.
-    assert sum(took[ticket] < timeout for ticket in tickets if not codes[ticket]) > 0.8 * counts[None]
+    in_time = sum(took[ticket] < timeout for ticket in tickets if not codes[ticket])
+    assert in_time > 0.8 * max(counts[None], capacity * seconds)
     assert np.median([took[ticket] for ticket in tickets if codes[ticket]]) < timeout / 2
     assert code(caller.ask(search(0))) is None
 

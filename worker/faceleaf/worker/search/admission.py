@@ -65,7 +65,7 @@ class Backlog:
     def _admit(self, jobs: Iterable[Job], now: float) -> list[Job]:
         pace, most_bytes, refused = self._pace_at(now) / _SHARE_OF_TIMEOUT, self.most_bytes, []
         for job in jobs:
-            too_late = now + (self._weight + job.weight) * pace > job.answer_by
+            too_late = now + (self._weight_ahead_of(job) + job.weight) * pace > job.answer_by
             if self._jobs and (too_late or self.held_bytes >= most_bytes):
                 refused.append(job)
             else:
@@ -73,6 +73,9 @@ class Backlog:
                 self._weight += job.weight
                 self.held_bytes += job.held_bytes
         return refused
+
+    def _weight_ahead_of(self, job: Job) -> int:
+        return self._weight
 
     def _pace_at(self, now: float) -> float:
         return self._pace if self._last_window_pace or now - self._paced_at < _PACE_HOLDS_SECONDS else 0.0

@@ -24,6 +24,7 @@ class Job:
     answer_by: float = 0.0  # the last moment at which a reply reaches the least patient caller
     abandoned_at: float = 0.0  # nobody waits any more
     weight: int = 0  # a rough cost, in plain searches
+    has_started: bool = False  # in the slow lane, where `weight` is then what is left
     held_bytes: int = 0
     reply_bytes: int = 0
     as_json: bool | None = None  # None: as the record is

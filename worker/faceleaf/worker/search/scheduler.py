@@ -1,7 +1,6 @@
 """Admits jobs and answers them in three lanes, so that neither a waiting nor a costly request holds up the rest."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
 
@@ -20,13 +19,13 @@ from faceleaf.worker.search.costs import QUICK_BATCH
 from faceleaf.worker.search.counting import count_replies
 from faceleaf.worker.search.decoding import check_vectors
 from faceleaf.worker.search.jobs import Job
+from faceleaf.worker.search.slow_lane import SlowBacklog
 from faceleaf.worker.search.waiting import WaitingJobs, can_answer, why_stale
 from faceleaf.worker.supervisor import Wake
 
 _BATCH_SECONDS = 0.05
 _SHARED_BATCH_SECONDS = 0.001  # while other galleries' requests may be waiting for the thread
 _SMALLEST_BATCH = 4
-_MOST_STARTED = 16  # costly jobs at a time, since each gathers up to a whole reply
 _MOST_STEPWISE = 64  # exact searches that share one reading of Redis
 _IDLE_SECONDS = 60.0
 
@@ -54,8 +53,7 @@ class Scheduler:
         self._sample = sample
         self.waiting = WaitingJobs(gallery)
         self._batch_weight = _SMALLEST_BATCH
-        self._slow = Backlog(gallery.fleet.request_memory)
-        self._started: deque[Job] = deque()
+        self._slow = SlowBacklog(gallery.fleet.request_memory)
         self._unanswered: set[Job] = set()
 
     @property
@@ -110,22 +108,18 @@ class Scheduler:
         return self.waiting.next_look()
 
     def serve_slow(self) -> float:
-        """Costly jobs take turns, a little of each at a time. Returns the seconds until it is next due."""
-        if len(self._started) < _MOST_STARTED:
-            jobs, late = self._slow.take(1, time.monotonic())
-            self._fail(late, _NO_TIME)
-            check_vectors(jobs, self._gallery.metadata.settings)
-            self._started += jobs
-        if not self._started:
+        """Answers a little of one costly job. Returns the seconds until it is next due."""
+        job, late = self._slow.next_turn(time.monotonic())
+        self._fail(late, _NO_TIME)
+        if job is None:
             return _IDLE_SECONDS
-        job = self._started.popleft()
-        if time.monotonic() >= job.answer_by:
-            job.fail(_NO_TIME)
-        elif job.open:
-            self._take_turn(job)
+        unanswered = len(job.open)
+        if not job.has_started:
+            check_vectors([job], self._gallery.metadata.settings)
         if job.open:
-            self._started.append(job)
-        else:
+            self._take_turn(job)
+        self._slow.note_turn(job, share_left=len(job.open) / unanswered)
+        if not job.open:
             self._finish([job])
         return 0
 
