@@ -17,8 +17,9 @@ from faceleaf.protocol import codec
 from faceleaf.protocol.replies import Failure
 
 _GRACE_SECONDS = 0.5  # for a worker's own last word, such as `stale`, to arrive
-_POLL_SECONDS = 0.05  # how soon a timeout or a close is noticed
-_IDLE_POLL_SECONDS = 1  # after as long without a request
+_POLL_SECONDS = 0.05  # how soon a close is noticed
+_SWEEP_SECONDS = 0.1  # how soon a timeout is
+_IDLE_AFTER_SECONDS = 1
 _CLOSE_SECONDS = 0.5
 _FETCH_WAIT_SECONDS = 5  # delays no reply, and keeps an idle client quiet
 
@@ -32,7 +33,7 @@ class _Awaited(NamedTuple):
 
 
 class Requester:
-    """Reads one partition of the replies, on its own thread."""
+    """Reads one partition of the replies on one thread, and times requests out on another. Both rest while idle."""
 
     def __init__(self, connection: Connection, waits_for_room: bool = True) -> None:
         """Unless it `waits_for_room`, `ask` never blocks: while too much is unsent, a request is `Overloaded`."""
@@ -42,7 +43,7 @@ class Requester:
         self._search, replies = connection.topics.search, connection.topics.replies
         self._numbers = count(random.randrange(connection.partitions(self._search)))
         self._awaited: dict[bytes, _Awaited] = {}
-        self._closed = Event()
+        self._closed, self._in_use = Event(), Event()
         self._asked_at = time.monotonic()
 
         # The place is fixed before anything is sent, so the very first reply cannot be skipped.
@@ -55,9 +56,11 @@ class Requester:
         )
         self._thread = Thread(target=self._read, name="faceleaf-replies", daemon=True)
         self._thread.start()
+        Thread(target=self._watch_deadlines, name="faceleaf-timeouts", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
+        self._in_use.set()
         self._thread.join(_CLOSE_SECONDS)  # if idle, it ends by itself after its poll
         self._fail_all(Unavailable("the client was closed"))
 
@@ -71,6 +74,8 @@ class Requester:
         self._asked_at = now = time.monotonic()
         deadline = now + timeout + _GRACE_SECONDS
         self._awaited[correlation] = _Awaited(future, kind, isinstance(message, list), timeout, deadline)
+        if not self._in_use.is_set():
+            self._in_use.set()
         headers, sent = (*self._address, (codec.CORRELATION_ID, correlation)), partial(self._sent, correlation)
         self._connection.producer.send(
             self._search, value, partition=partition, headers=headers, done=sent, wait=self._waits_for_room
@@ -83,13 +88,15 @@ class Requester:
         if isinstance(outcome, FaceleafError):
             self._resolve(correlation, outcome)
 
+    def _is_idle(self) -> bool:
+        return not self._awaited and time.monotonic() - self._asked_at > _IDLE_AFTER_SECONDS
+
     def _read(self) -> None:
-        next_sweep = 0.0
         with self._consumer:
             while not self._closed.is_set():
-                is_idle = not self._awaited and time.monotonic() - self._asked_at > _IDLE_POLL_SECONDS
+                seconds = _FETCH_WAIT_SECONDS if self._is_idle() else _POLL_SECONDS
                 try:
-                    for records in self._consumer.poll(_IDLE_POLL_SECONDS if is_idle else _POLL_SECONDS).values():
+                    for records in self._consumer.poll(seconds).values():
                         for record in records:
                             correlation = dict(record.headers).get(codec.CORRELATION_ID)
                             self._resolve(correlation or b"", record.value or b"")
@@ -97,9 +104,14 @@ class Requester:
                     if is_final(error):  # after any other, the requests time out if it lasts
                         self._fail_all(error)
                     self._closed.wait(_POLL_SECONDS)
-                if self._awaited and (now := time.monotonic()) >= next_sweep:
-                    next_sweep = now + 0.1
-                    self._time_out(now)
+
+    def _watch_deadlines(self) -> None:
+        while not self._closed.wait(_SWEEP_SECONDS):
+            self._time_out(time.monotonic())
+            if self._is_idle():
+                self._in_use.clear()
+                if not self._awaited and not self._closed.is_set():  # either may have changed just before that
+                    self._in_use.wait()
 
     def _time_out(self, now: float) -> None:
         for correlation, awaited in self._awaited.copy().items():

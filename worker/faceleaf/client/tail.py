@@ -17,7 +17,8 @@ class Tail:
         self._topic = cluster.topic(topic)
         starts = cluster.ends(self._topic) if since_ms is None else cluster.first_since(self._topic, since_ms)
         places = {TopicPartition(topic, partition): offset for partition, offset in starts.items()}
-        self._consumer = read_partitions(cluster.settings, places, fetch_wait=1)
+        # A long wait keeps an idle client quiet, but a partition that starts after the others would sit it out.
+        self._consumer = read_partitions(cluster.settings, places, fetch_wait=5 if len(places) == 1 else 1)
 
     def close(self) -> None:
         self._consumer.close()
