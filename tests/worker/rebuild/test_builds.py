@@ -1,5 +1,6 @@
 """Builders on a real Redis. No worker runs, so each test decides when a build happens."""
 
+import subprocess
 import time
 from contextlib import ExitStack, closing
 
@@ -10,13 +11,16 @@ from pydantic import SecretStr
 
 from faceleaf.index import TrainedIndex
 from faceleaf.index.reflection import reflects
+from faceleaf.local import Child
 from faceleaf.store import keys, rebuild_trigger
 from faceleaf.store.connect import connect
 from faceleaf.store.ordering.view import ShardView
 from faceleaf.store.rebuild_trigger import holds_erased, note_erased
 from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker.rebuild import builder, lease
-from faceleaf.worker.rebuild.rebuilds import Rebuilds
+from faceleaf.worker.rebuild.builder_process import OUTAGE_STATUS
+from faceleaf.worker.rebuild.job import Job
+from faceleaf.worker.rebuild.rebuilds import Rebuilds, _Running
 from faceleaf.worker.turns import Turns
 from tests.harness import random_faces, wait_for
 from tests.store.feed import Feed
@@ -159,6 +163,11 @@ def test_the_sample_suits_the_room(store):
     assert 2**28 < 5 * tight * 512 * 4 < 2**30
 
 
+def test_a_builder_with_no_room_for_its_libraries_gives_up_before_it_loads_them(store):
+    with pytest.raises(MemoryError):
+        build(store, room=50 * 2**20)
+
+
 def test_damage_can_be_reported_in_a_generation_that_an_older_version_built(store):
     key = keys.key(store.gallery, "gallery")
     fields = msgspec.json.decode(store.redis.hget(key, "built"))
@@ -202,6 +211,15 @@ def test_of_several_workers_one_starts_a_builder_and_it_has_their_settings(store
             worker.poll()
         assert not builders_of(store)
         assert not store.generations.is_leased()
+
+
+@pytest.mark.parametrize(("status", "rests"), [(1, True), (OUTAGE_STATUS, False)])
+def test_a_failed_build_earns_a_rest_too_unless_a_server_was_at_fault(store, settings, status, rests):
+    with closing(Rebuilds(settings, Metadata(store), Metrics(), Turns())) as rebuilds:
+        process = Child(["sh", "-c", f"exit {status}"], stdout=subprocess.PIPE)
+        process.wait()
+        rebuilds._report(_Running(process, store, Job(settings, "", started=time.monotonic() - 100)))
+        assert (rebuilds._paused_until - time.monotonic() > 290) == rests
 
 
 def test_a_stopping_worker_ends_its_builder_and_frees_the_lease(store, settings):

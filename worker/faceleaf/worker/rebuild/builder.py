@@ -17,7 +17,7 @@ from faceleaf.store.reader import BLOCK_SLOTS, ShardReader
 from faceleaf.store.records import Block
 from faceleaf.worker.rebuild.lease import LEASE_SECONDS
 
-_REST = 3  # times as long as a build took, so that rebuilds take at most a quarter of the time
+REST = 3  # times as long as a build took, so that rebuilds take at most a quarter of the time
 _COMMIT_SECONDS = 0.5  # far longer than a running worker takes from one shard to the next
 
 # Of a memory budget: what the interpreter and libraries take, and the catalog's share of each face.
@@ -27,6 +27,7 @@ _MOST_INDEX_BYTES = 150
 _LEAST_INDEX_BYTES = 80
 _TRAINING_OVERHEAD = 5  # training needs about this many times its sample
 _SMALLEST_SAMPLE = 4 * FEWEST_FACES
+_LEAST_ROOM = 160 * 2**20  # for the libraries that train. With less, loading them can crash or spin for ever
 
 
 def build(store: Store, token: str, *, room: int | None = None, started: float | None = None) -> int:
@@ -40,6 +41,8 @@ def build(store: Store, token: str, *, room: int | None = None, started: float |
     # 1. Train on a sample.
     trained, compiling = TrainedIndex.flat(settings.dim, settings.metric), 0.0
     if faces >= FEWEST_FACES:
+        if room is not None and room < _LEAST_ROOM:
+            raise MemoryError(f"training needs at least {_LEAST_ROOM >> 20} MiB")
         store.generations.begin_training(token)
         if _is_half_committed(store):  # it may be an erasure, whose faces some shards still hold
             store.generations.note_erasure(store.head().generation, reflected=False)
@@ -67,7 +70,7 @@ def build(store: Store, token: str, *, room: int | None = None, started: float |
         memory_budget=settings.memory_budget and int(settings.memory_budget),
         at=time.time(),
         seconds=ended - began,
-        rest=_REST * (ended - (started or began) - compiling),
+        rest=REST * (ended - (started or began) - compiling),
         wanted_code_bytes=rebuild_trigger.wanted_code_bytes(settings) if trained.ivf_pq else None,
     )
     number = store.generations.publish(token, stored, built)

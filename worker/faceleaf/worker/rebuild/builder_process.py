@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+OUTAGE_STATUS = os.EX_TEMPFAIL  # the builder was not at fault, and the next may well succeed
+
 
 def main() -> int:
     # Searches come first: for the processor, and when the kernel must choose a process to kill for memory.
@@ -24,6 +26,7 @@ def main() -> int:
     from faceleaf.worker.rebuild.job import Job
 
     job: Job = pickle.load(sys.stdin.buffer)
+    room = None
     try:
         store = Store.open(job.settings)
         with threadpool_limits(1), lease.hold(store.generations, job.token) as token:
@@ -33,11 +36,11 @@ def main() -> int:
                     memory.cap(room)
                 print(builder.build(store, token, room=room, started=job.started))
     except MemoryError:
-        print("out of memory")
+        print("out of memory" if room is None else f"out of memory: the container's limit left it {room >> 20} MiB")
         return 1
     except FaceleafError as error:
         print(error)
-        return 1
+        return OUTAGE_STATUS
     return 0
 
 

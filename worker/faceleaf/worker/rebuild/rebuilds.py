@@ -15,6 +15,8 @@ from faceleaf.store import Store, rebuild_trigger
 from faceleaf.telemetry.logs import log
 from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker.rebuild import lease
+from faceleaf.worker.rebuild.builder import REST
+from faceleaf.worker.rebuild.builder_process import OUTAGE_STATUS
 from faceleaf.worker.rebuild.job import Job
 from faceleaf.worker.turns import Turns
 
@@ -94,15 +96,18 @@ class Rebuilds:
         with ended.process as process:
             assert process.stdout
             said = process.stdout.read().decode(errors="replace").strip()
+        seconds = time.monotonic() - ended.job.started
         if process.returncode:
-            self._failed(process.returncode, said)
+            # One that ran out of memory will do so again, and must not take more of the time than one that succeeds.
+            rest = 0 if process.returncode == OUTAGE_STATUS else REST * seconds
+            self._failed(process.returncode, said or "it crashed or was killed, as when out of memory", rest)
         elif said:
             self._metrics.rebuilds.labels("ok").inc()
-            log.info("rebuilt", generation=int(said), seconds=round(time.monotonic() - ended.job.started, 2))
+            log.info("rebuilt", generation=int(said), seconds=round(seconds, 2))
             self._pause = _FIRST_PAUSE
 
-    def _failed(self, status: int | None, cause: str) -> None:
+    def _failed(self, status: int | None, cause: str, rest: float = 0) -> None:
         self._metrics.rebuilds.labels("failed").inc()
         log.error("the rebuild failed; the old generation serves on", status=status, cause=cause)
-        self._paused_until = time.monotonic() + self._pause
+        self._paused_until = time.monotonic() + max(self._pause, rest)
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
