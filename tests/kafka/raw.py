@@ -14,14 +14,16 @@ def _varint(number):
 
 
 def _sized(data):
+    if isinstance(data, int):  # a length alone
+        return _varint(data)
     return _varint(-1) if data is None else _varint(len(data)) + data
 
 
-def record_batch(records):
+def record_batch(records, attributes=0):
     """Each record is (key, value, [(header name, header value)]), all bytes or None."""
     body = b"".join(
         _sized(
-            b"\0\0"
+            bytes([attributes, 0])
             + _varint(delta)
             + _sized(key)
             + _sized(value)

@@ -165,9 +165,9 @@ def test_seek_pause_and_resume_skip_and_repeat_nothing(settings, producer, new_t
 
         consumer.pause([place])
         producer.deliver(topic, b"d")
-        assert consumer.poll(0.2) == {}
+        assert (consumer.poll(0.2), consumer.paused()) == ({}, {place})
         consumer.resume([place])
-        assert values(consumer, 1) == [b"d"]
+        assert (values(consumer, 1), consumer.paused()) == ([b"d"], set())
 
         consumer.seek(place, 2)
         consumer.pause([place])

@@ -23,8 +23,9 @@ def silent_server():
         yield f"127.0.0.1:{server.getsockname()[1]}"
 
 
-def test_a_header_name_that_is_not_utf8_passes_for_corruption(monkeypatch):
-    batch = record_batch([(None, b"value", [(b"\xff", b"x")])])
+@pytest.mark.parametrize(("name", "attributes"), [(b"\xff", 0), (b"name", 0xFF), (b"\xff", 0x80)])
+def test_an_odd_header_name_or_unused_attribute_passes_for_corruption(monkeypatch, name, attributes):
+    batch = record_batch([(None, b"value", [(name, b"x")])], attributes)
     assert [record.value for record in DefaultRecordBatch(batch)] == [b"value"]
     monkeypatch.setattr(DefaultRecordBatch, "_read_msg", repairs.read_record_strictly)
     with pytest.raises(CorruptRecordError):

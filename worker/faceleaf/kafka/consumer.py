@@ -62,6 +62,9 @@ class Consumer(ABC):
     def resume(self, partitions: Iterable[TopicPartition]) -> None: ...
 
     @abstractmethod
+    def paused(self) -> set[TopicPartition]: ...
+
+    @abstractmethod
     def close(self) -> None:
         """Leaves the group, if any. It commits nothing and calls no callback."""
 

@@ -80,6 +80,8 @@ class ConsumerLoop:
         if (now := time.monotonic()) >= self._commit_at:
             self._commit(self._open(), patience=0, again=now >= self._recommit_at)
             self._commit_at = now + _COMMIT_SECONDS
+            for each in self._open():
+                each.report_stalls(now)
         self._wait = max(0, min([self._wait, *(at - now for at in self._due_soon.values())]))
 
     def _fetch(self, member: GroupMember) -> dict[Subscription, dict[int, list[Record]]]:

@@ -6,11 +6,12 @@ from math import inf
 from typing import NamedTuple
 
 from faceleaf.kafka import GroupMember, KafkaFailure, SharedProducer, TopicPartition
-from faceleaf.telemetry.logs import about_gallery
+from faceleaf.telemetry.logs import about_gallery, log
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
 from faceleaf.worker.outbox import Outbox
 from faceleaf.worker.retries import Owner, Retries
+from faceleaf.worker.stalls import STALL_CAUSES, Stalls
 from faceleaf.worker.supervisor import note_progress
 
 _UNREADABLE_PAUSE = 10.0  # between tries of a topic that keeps failing, since each makes the whole group rebalance
@@ -45,6 +46,13 @@ class _Partitions:
     def end(self, partition: int) -> int | None:
         return self._member.end(TopicPartition(self._topic, partition))
 
+    def behind(self) -> dict[int, int]:
+        """The positions of those that have more to read, and are not paused."""
+        paused = self._member.paused()
+        running = [partition for partition in self.owned if (self._topic, partition) not in paused]
+        positions = {partition: self.position(partition) for partition in running}
+        return {part: at for part, at in positions.items() if at is not None and at < (self.end(part) or 0)}
+
     def seek(self, partition: int, offset: int) -> None:
         self._member.seek(TopicPartition(self._topic, partition), offset)
 
@@ -68,7 +76,9 @@ class Subscription:
         self._outbox: Outbox | None = None
         self._unconfirmed: _Checkpoint | None = None
         self._gallery = gallery
+        self._part, self._owner = part, owner
         self._retries = Retries(part, owner)
+        self._stalls: Stalls | None = None
 
     @property
     def joined(self) -> bool:
@@ -93,7 +103,15 @@ class Subscription:
         self.handler.open()
 
     def attach(self, member: GroupMember) -> None:
-        self.member, self.handler.partitions = member, _Partitions(member, self.handler.topic)
+        partitions = _Partitions(member, self.handler.topic)
+        self.member, self.handler.partitions, self._stalls = member, partitions, Stalls(partitions.behind)
+
+    def report_stalls(self, now: float) -> None:
+        with self as handler:
+            for partition, offset in self._stalls.look(now) if self._stalls else ():
+                self._owner.count_outage(self._part)
+                place = f"partition {partition} of {handler.topic} does not get past offset {offset}"
+                log.error("a partition is stuck", part=self._part, cause=f"{place}: {STALL_CAUSES}")
 
     def confirmed_offsets(self, patience: float) -> dict[int, int]:
         """The latest that the handler was done with, and whose messages Kafka holds."""

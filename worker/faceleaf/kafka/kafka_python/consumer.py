@@ -140,6 +140,9 @@ class KafkaPythonConsumer(Consumer):
     def resume(self, partitions: Iterable[TopicPartition]) -> None:
         self._client.resume(*self._assigned(partitions))
 
+    def paused(self) -> set[TopicPartition]:
+        return {TopicPartition(*place) for place in self._client.paused()}
+
     def _assigned(self, partitions: Iterable[TopicPartition]) -> list[Any]:
         """kafka-python has dropped a partition by the time that it reports its revocation."""
         return _native(self._client.assignment().intersection(partitions))

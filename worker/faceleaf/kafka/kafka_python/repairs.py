@@ -8,6 +8,7 @@ from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer
 from kafka.errors import (
+    CorruptRecordError,
     KafkaConnectionError,
     KafkaError,
     NodeNotReadyError,
@@ -18,6 +19,7 @@ from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 from kafka.record.default_records import DefaultRecordBatch
+from kafka.record.util import decode_varint
 
 from faceleaf.kafka import timeouts
 
@@ -145,11 +147,17 @@ read_record_strictly = DefaultRecordBatch._read_msg
 
 
 def _read_record(batch: Any) -> Any:
-    """kafka-python takes a header name that is not UTF-8 for corruption, and never gets past it. Brokers allow one."""
+    """kafka-python takes two things that brokers allow for corruption, and never gets past them.
+
+    One is a header name that is not UTF-8. The other is a high bit in a record's unused attributes.
+    """
     try:
         return read_record_strictly(batch)
-    except UnicodeDecodeError:
-        batch._buffer = _LenientBuffer(batch._buffer)
+    except (ValueError, IndexError, CorruptRecordError):
+        if not isinstance(batch._buffer, _LenientBuffer):
+            batch._buffer = _LenientBuffer(batch._buffer)
+        _, attributes_at = decode_varint(batch._buffer, batch._pos)
+        batch._buffer[attributes_at] = 0
         return read_record_strictly(batch)
 
 

@@ -92,7 +92,7 @@ class LibrdkafkaConsumer(Consumer):
                 if error.code() == KafkaError._PARTITION_EOF:
                     ends[TopicPartition(*place)] = message.offset()
                 else:
-                    self._note(error, topic)
+                    self._note(error, topic, partition)
                     if error.code() in _UNREADABLE and message.offset() is not None:
                         unreadable[TopicPartition(*place)] = message.offset()
                 continue
@@ -115,11 +115,13 @@ class LibrdkafkaConsumer(Consumer):
             self.seek(owner, self._positions.get(owner, unreadable[owner]))
         return polled
 
-    def _note(self, error: KafkaError, topic: str | None) -> None:
+    def _note(self, error: KafkaError, topic: str | None, partition: int) -> None:
         """librdkafka also reports what it is already recovering from, such as a lost broker or a missing topic."""
         if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED and not self._is_member:
             return  # reading needs no ACL on `readers_group`
         failure = translate(self._settings, error, topic)
+        if error.code() in _UNREADABLE:
+            failure = errors.failed(self._settings, f"partition {partition} of {topic} is damaged: {error.str()}")
         is_lasting = errors.is_final(failure) and not isinstance(failure, errors.MissingTopic)
         if is_lasting or error.code() == KafkaError._FATAL or error.code() in _UNREADABLE:
             topic = None if error.code() == KafkaError._FATAL else topic
@@ -175,6 +177,9 @@ class LibrdkafkaConsumer(Consumer):
             for native in _native(paused if is_alone else ()):
                 with suppress(KafkaException):
                     self._client.get_watermark_offsets(native, timeout=0.002)
+
+    def paused(self) -> set[TopicPartition]:
+        return set(self._paused)
 
     def close(self) -> None:
         # Leaving a group waits for its coordinator, which may be dead.
