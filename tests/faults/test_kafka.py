@@ -1,4 +1,4 @@
-"""The broker restarts, its topics change, and clients misuse them."""
+"""The broker forbids topic settings as a hosted one does. It restarts, its topics change, and clients misuse them."""
 
 import os
 import time
@@ -10,11 +10,12 @@ from kafka import KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from faceleaf.admin import continuity, topics
-from faceleaf.local import KafkaServer
 from faceleaf.protocol import codec
 from tests.faults.rig import faults
 from tests.faults.rig.fleet import PARTITIONS
-from tests.harness import random_faces, wait_for
+from tests.faults.rig.other_kafkas import HostedKafka
+from tests.harness import Gallery, random_faces, wait_for
+from tests.kafka.raw import append_raw
 
 HOUR_MS = 3_600_000
 REQUEST = {"vector": random_faces(1).tobytes(), "timeout_ms": 60_000}
@@ -22,7 +23,7 @@ REQUEST = {"vector": random_faces(1).tobytes(), "timeout_ms": 60_000}
 
 @pytest.fixture(scope="module")
 def kafka(tmp_path_factory):
-    with KafkaServer(tmp_path_factory.mktemp("kafka")) as server:
+    with HostedKafka(tmp_path_factory.mktemp("kafka")) as server:
         yield server
 
 
@@ -47,6 +48,22 @@ def assert_stops_loudly(worker, cause):
     assert worker.wait(120) == 1
     last_words = worker.output().splitlines()[-1]
     assert cause in last_words and "faceleaf reattach" in last_words
+
+
+def test_a_gallery_works_without_the_optional_settings_and_doctor_names_what_is_lost(fleet):
+    gallery = fleet.gallery
+    configs = gallery.cluster.configs([gallery.topics.sightings])[gallery.topics.sightings]
+    assert (configs["message.timestamp.type"], configs["compression.type"]) == ("LogAppendTime", "producer")
+    report = " ".join(gallery.run("doctor", status=None).output.split())
+    assert "set segment.ms=150000" in report and "set compression.type=uncompressed" in report
+    fleet.verify()
+
+
+def test_create_says_what_it_needs_of_a_host_that_forbids_a_needed_setting(fleet):
+    with Gallery(fleet.gallery.settings.model_copy(update={"gallery": "strict"}), None) as gallery:
+        error = " ".join(gallery.run("create", "--dim", 4, "--metric", "l2", "--max-distance", 1, status=1).stderr.split())
+    for words in ("cannot be set on this plan", "administrator", "message.timestamp.type=LogAppendTime"):
+        assert words in error
 
 
 def test_the_broker_is_killed(fleet, kafka):
@@ -210,6 +227,36 @@ def test_records_that_kafka_dropped_unread_stop_ingest_until_reattached(fleet):
         gallery.kafka_admin.delete_records({TopicPartition(gallery.topics.events, 0): offset + 1})
     assert_stops_loudly(ingester, "no longer holds")
 
+    gallery.run("reattach", "--yes")
+    fleet.replace(ingester)
+    fleet.verify()
+
+
+@pytest.mark.parametrize("cause", ["a damaged disk", "a faulty producer"])
+def test_a_batch_that_cannot_be_read_is_reported_until_it_is_deleted(fleet, kafka, cause):
+    gallery, topic, value = fleet.gallery, fleet.gallery.topics.events, codec.encode({"op": "delete", "id": cause})
+    fleet.workers[0].stop()
+    fleet.remove(fleet.workers[0])
+    key = -2 if cause == "a faulty producer" else None  # a length that brokers take, and librdkafka does not
+    offset = append_raw(gallery.settings, topic, [(key, value, [])], partition=2)
+    if cause == "a damaged disk":
+        (segment,) = kafka.directory.glob(f"data/{topic}-2/*.log")
+        with segment.open("r+b") as file:
+            file.seek(file.read().rindex(value))
+            file.write(b"\0")
+    fleet.fill_places()
+    ingester, place = fleet.workers[0], f"partition 2 of {topic}"
+
+    def reported():
+        causes = [entry["cause"] for entry in ingester.logged("") if entry["level"] != "info"]
+        return any(place in each and f"offset {offset}" in each for each in causes)
+
+    fleet.eventually(reported, every=0.2)
+    assert ingester.metric("faceleaf_errors_total", part="ingest")
+    fleet.eventually(lambda: fleet.traffic.search(own_writes=False, timeout=1).result() == "stale")
+
+    gallery.kafka_admin.delete_records({TopicPartition(topic, 2): offset + 1})
+    assert_stops_loudly(ingester, "no longer holds")
     gallery.run("reattach", "--yes")
     fleet.replace(ingester)
     fleet.verify()

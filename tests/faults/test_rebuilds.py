@@ -1,4 +1,7 @@
-"""The builder dies, stalls or races another, and the stored index is damaged."""
+"""The builder dies, stalls, races another or is asked for too often, and the stored index is damaged."""
+
+import sys
+import time
 
 import pytest
 
@@ -26,6 +29,63 @@ def test_a_rebuild_goes_wrong(fleet, fault):
     with fleet.under_traffic():
         fault(fleet)
     fleet.verify_index()
+
+
+def test_alerts_go_on_through_a_rebuild(fleet):
+    generation = fleet.head().generation
+    fleet.traffic.write(fleet.traffic.upsert("f0"))  # from the same faces, it would build the same index
+    fleet.await_ingest()
+    with fleet.traps.gate("moving-leaves") as moving:
+        with fleet.traps.gate("placed") as building:
+            faults.ask_for_rebuild(fleet)
+            fleet.eventually(building)
+            fleet.probe.await_service()
+        fleet.eventually(lambda: {worker.pid for worker in fleet.workers} <= set(moving()))
+        fleet.probe.await_alerts()
+    fleet.await_generation(generation + 1)
+    fleet.probe.await_alerts()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the builder is capped only on Linux")
+def test_a_builder_that_exceeds_its_memory_limit_leaves_searches_running(fleet):
+    generation, failed = fleet.head().generation, faults.expect_log(fleet, "rebuild failed", "out of memory")
+    with fleet.traps.switched_on("builders-room", 2**20):
+        faults.ask_for_rebuild(fleet)
+        failed()
+        fleet.verify()
+        assert fleet.head().generation == generation
+    fleet.await_generation(generation + 1)
+
+
+def replace_faces(traffic):
+    traffic.write(*(traffic.upsert(f"f{number}") for number in range(100)))
+
+
+def erase_someone(traffic):
+    traffic.write(traffic.upsert("passer-by", "passer-by") | {"readmit": True})
+    traffic.write({"op": "erase", "person": "passer-by"})
+
+
+@pytest.mark.parametrize(("change", "rebuild_fraction"), [(replace_faces, 0.01), (erase_someone, 1e6)])
+def test_steady_changes_leave_rebuilds_at_most_a_quarter_of_the_time(fleet, change, rebuild_fraction):
+    def keep_changing(until):
+        fleet.eventually(lambda: change(fleet.traffic) or fleet.await_ingest() or until(), every=0.1)
+
+    generation, usual = fleet.head().generation, fleet.head().settings.rebuild_fraction
+    with fleet.traps.gate("placed") as building:
+        faults.ask_for_rebuild(fleet)
+        fleet.eventually(building)
+        began = time.monotonic()
+        fleet.gallery.run("configure", "--rebuild-fraction", rebuild_fraction)
+        keep_changing(until=lambda: time.monotonic() > began + 1)
+        ended = time.monotonic()
+    with fleet.traps.gate("building") as building, fleet.traps.switched_on("usual-rebuilds"):
+        keep_changing(until=building)
+        assert time.monotonic() - ended > 3 * (ended - began)
+        fleet.gallery.run("configure", "--rebuild-fraction", usual)
+    fleet.await_generation(generation + 2)
+    assert not fleet.head().holds_erased
+    fleet.verify()
 
 
 def test_a_face_deleted_during_a_rebuild_stays_gone_after_restart_and_replay(fleet):

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from contextlib import ExitStack, contextmanager
+from operator import ne
 
 from faceleaf.store import shard
 from faceleaf.store.ordering import view
@@ -42,10 +43,10 @@ def await_group(fleet, size, topic=None):
     fleet.eventually(lambda: fleet.members(topic or fleet.gallery.topics.events) == size, every=0.25)
 
 
-def await_replicas(fleet):
+def await_replicas(fleet, workers=None):
     """Until every replica holds all that is acknowledged now, however far it lags behind the traffic."""
     now = time.monotonic()
-    for worker in fleet.workers:
+    for worker in workers or fleet.workers:
         fleet.eventually(lambda each=worker: time.monotonic() - now > each.metric("faceleaf_mirror_staleness_seconds"))
 
 
@@ -127,6 +128,23 @@ def hang_up(fleet):
         assert ask(node, "CLIENT", "KILL", "TYPE", "normal") >= len(fleet.workers)
 
 
+def outrun_log(fleet, followers=None):
+    """As after millions of changes, the log loses what was its newest entry. Only the `followers` have read on."""
+    logs = [shard.keys["log"] for shard in fleet.gallery.store().shards]
+    redis = fleet.gallery.redis
+
+    def newest():
+        return [redis.xrevrange(log, count=1)[0][0] for log in logs]
+
+    lost = newest()
+    fleet.eventually(lambda: fleet.gallery.send({"op": "delete", "id": "nobody"}) and all(map(ne, lost, newest())))
+    fleet.await_ingest()
+    kept = newest()
+    await_replicas(fleet, [*(followers or fleet.workers), *fleet.other_slices.values()])
+    for log, first in zip(logs, kept, strict=True):
+        assert redis.xtrim(log, minid=first, approximate=False)
+
+
 def cut_off(fleet, trim_log=False):
     """The first worker's packets to Redis vanish, and the other takes over its events and its requests."""
     lonely, proxy = fleet.workers[0], fleet.proxy
@@ -186,7 +204,7 @@ def expire_lease(fleet):
 
 def end_builder(fleet, step, action):
     generation = fleet.head().generation
-    failed = expect_log(fleet, "rebuild failed", "out of memory" if action == "starve" else "")
+    failed = expect_log(fleet, "rebuild failed", "out of memory" if action == "starve" else "killed")
     fleet.traps.spring(step, action, lambda: ask_for_rebuild(fleet))
     if action == "die":
         expire_lease(fleet)

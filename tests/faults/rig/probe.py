@@ -23,7 +23,7 @@ class Probe:
 
     def await_service(self):
         name, fleet = f"round-{next(self._rounds)}", self._fleet
-        gallery, partitions = fleet.gallery, fleet.traffic.partitions
+        partitions = fleet.traffic.partitions
         for number, client in enumerate(self._clients):
             rows = range(number, len(IDS), len(self._clients))
             fields = {"person": WATCHED, "tags": {"watchlist": WATCHED}, "ref": name}
@@ -41,8 +41,12 @@ class Probe:
 
         for client in self._clients:
             fleet.eventually(lambda each=client: searchable(each))
+        self.await_alerts()
 
-        cameras = {f"{name}-{partition}": partition for partition in partitions}
+    def await_alerts(self):
+        """After an `await_service`, which stores the watched faces."""
+        name, fleet, gallery = f"round-{next(self._rounds)}", self._fleet, self._fleet.gallery
+        cameras = {f"{name}-{partition}": partition for partition in fleet.traffic.partitions}
         for camera, partition in cameras.items():
             sighting = {"id": camera, "camera": camera, "vector": _VECTORS[0].tobytes()}
             fleet.traffic.sender.send(gallery.topics.sightings, partition, sighting)

@@ -34,8 +34,23 @@ class Traps:
         finally:
             gate.unlink()
 
+    @contextmanager
+    def switched_on(self, name, value="on"):
+        """The launcher has a few switches, for faults that a gate would not imitate."""
+        draft = self.folder / "draft"
+        draft.write_text(str(value))
+        switch = draft.rename(self.folder / f"{name}.switch")
+        try:
+            yield
+        finally:
+            switch.unlink()
+
+    def switch(self, name):
+        """Its value, or None. This and `reach` are the other side, in the process under test."""
+        with suppress(FileNotFoundError):
+            return (self.folder / f"{name}.switch").read_text()
+
     def reach(self, point):
-        """The other side, in the process under test."""
         while (self.folder / f"{point}.gate").exists():
             (self.folder / f"{point}.waits.{os.getpid()}").touch()
             time.sleep(0.05)
