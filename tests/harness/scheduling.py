@@ -4,8 +4,9 @@ from xdist.scheduler import LoadFileScheduling
 
 # A long file that started last would leave the other processes idle. Waiting and computing take turns here.
 _LONGEST = (
-    "tests/guides/",
+    "tests/guides/test_production.py",
     "tests/index/test_kernels.py",
+    "tests/guides/",
     "tests/faults/test_workers.py",
     "tests/gateway/console/",
     "tests/packaging/",
@@ -14,7 +15,12 @@ _LONGEST = (
     "tests/index/test_recall.py",
     "tests/gateway/api/",
     "tests/security/test_locked_servers.py",
+    "tests/protocol/test_wire.py",
+    "tests/query/test_filters.py",
     "tests/admin/",
+    "tests/worker/rebuild/test_kernel_loader.py",
+    "tests/methods/test_fbclus.py",
+    "tests/local/",
     "tests/faults/",
 )
 # The files of each share one gallery and its processes.
