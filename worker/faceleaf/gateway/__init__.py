@@ -7,4 +7,7 @@ from faceleaf.errors import SetupError
 
 def require_extra() -> None:
     if not all(map(find_spec, ("httptools", "python_multipart", "starlette", "uvicorn"))):
-        raise SetupError("the gateway needs its extra: in Faceleaf's folder, run pip install '.[gateway]'")
+        raise SetupError(
+            "the gateway needs its extra: install Faceleaf again with it, as in pip install 'PATH[gateway]', "
+            "where PATH is its checkout or wheel"
+        )
