@@ -16,20 +16,6 @@ find_python() {
     return 1
 }
 
-pip_install() {
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "$@"
-}
-
-# uv is several times faster than pip, but reads none of pip's settings, such as a mirror's address.
-install_editable() {
-    if ! "$venv/bin/python" -m pip config list | grep -qE 'index|proxy|constraint' &&
-        pip_install --only-binary :all: uv 2>/dev/null &&
-        "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --editable "$1" 2>/dev/null; then
-        return
-    fi
-    pip_install --editable "$1"
-}
-
 # use_venv [EXTRAS]: make .venv hold this checkout with these extras, and put its programs on the PATH.
 use_venv() {
     venv=$root/.venv
@@ -48,7 +34,11 @@ use_venv() {
             echo "This Python cannot install pip. On Debian and Ubuntu, install the package python3-venv." >&2
             return 1
         fi
-        (cd "$root" && install_editable ".${1:+[$1]}" >&2)
+        (
+            cd "$root"
+            "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+                --no-compile --editable ".${1:+[$1]}" >&2
+        )
         cp "$root/pyproject.toml" "$installed"
         # The tests' install serves the demo too.
         cp "$root/pyproject.toml" "$venv/installed-gateway.toml"
