@@ -30,6 +30,10 @@ def pairs(_: click.Context, option: click.Parameter, values: tuple[str, ...]) ->
     return found
 
 
+def tag_option(meaning: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, callback=pairs, help=meaning)
+
+
 def reading_options(function: Callable[..., None]) -> Callable[..., None]:
     """Add the flags that say how to read a file to a command, which receives them as its `reading` argument."""
 

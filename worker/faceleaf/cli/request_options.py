@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from faceleaf import limits
-from faceleaf.cli.file_options import pairs
+from faceleaf.cli.file_options import tag_option
 from faceleaf.cli.times import SPELLINGS, read_moment
 from faceleaf.files import Reading
 from faceleaf.protocol.requests import DEFAULT_K, read_request
@@ -66,14 +66,7 @@ def request_options(function: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--named/--unnamed", default=None, help="Only faces that have a person, or only those that have none."
     )
-    @click.option(
-        "--tag",
-        "tags",
-        metavar="KEY=VALUE",
-        multiple=True,
-        callback=pairs,
-        help="Only faces with this tag. Repeatable; all must match.",
-    )
+    @tag_option("Only faces with this tag. Repeatable; all must match.")
     @click.option("--since", metavar="TIME", help=f"Only faces seen from this time: {SPELLINGS}.")
     @click.option("--until", metavar="TIME", help="Only faces seen up to this time; a date includes its whole day.")
     @click.option(

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from faceleaf.cli.file_options import BAD_ROWS_STATUS, pairs
+from faceleaf.cli.file_options import BAD_ROWS_STATUS, tag_option
 from faceleaf.cli.options import with_settings
 from faceleaf.cli.output import progress_bar, warn
 from faceleaf.cli.photo_options import PhotoOptions, photo_options
@@ -16,14 +16,7 @@ from faceleaf.settings import Settings
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, path_type=Path))
 @click.option("--person", metavar="NAME", help="FOLDER is this one person's folder, or one photo of them.")
-@click.option(
-    "--tag",
-    "tags",
-    metavar="KEY=VALUE",
-    multiple=True,
-    callback=pairs,
-    help="Tag every face, as in watchlist=staff. Repeatable.",
-)
+@tag_option("Tag every face, as in watchlist=staff. Repeatable.")
 @upsert_options
 @photo_options
 @with_settings

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
+from faceleaf.cli.log_options import log_options, logged
 from faceleaf.cli.options import with_settings
 from faceleaf.cli.photo_options import PhotoOptions, photo_options
-from faceleaf.errors import FaceleafError
 from faceleaf.gateway import limits, require_extra
 from faceleaf.settings import Settings
 
@@ -42,18 +42,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option(
     "--photo-processes", type=click.IntRange(1), default=1, metavar="N", help="How many photos are processed at once."
 )
-@click.option(
-    "--log-format",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="Write the log as text, or as one JSON object a line.",
-)
-@click.option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"]),
-    default="info",
-    help="The least severe entries to log.",
-)
+@log_options
 @photo_options
 @with_settings
 def command(
@@ -83,14 +72,7 @@ def command(
     from faceleaf.gateway.gateway import Options
     from faceleaf.gateway.photos import PhotoSetup
     from faceleaf.gateway.server import Listener, serve
-    from faceleaf.telemetry import logs
 
-    logs.configure(log_format == "json", log_level)
     options = Options(behind_proxy, rate_limit, PhotoSetup(photos.models, photos.extractor, photo_processes))
-    try:
+    with logged(log_format, log_level):
         serve(settings, Listener(host, port, tls_cert, tls_key), options)
-    except FaceleafError as error:
-        if log_format == "text":
-            raise
-        logs.log.error("exiting", cause=str(error), code=error.code)
-        raise SystemExit(1) from None

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from faceleaf.cli.file_options import BAD_ROWS_STATUS, pairs, reading_options, report_bad_rows
+from faceleaf.cli.file_options import BAD_ROWS_STATUS, reading_options, report_bad_rows, tag_option
 from faceleaf.cli.options import with_settings
 from faceleaf.cli.output import Output, output_options, print_json, print_rows, progress_bar, warn
 from faceleaf.cli.upsert_options import upsert_options
@@ -17,14 +17,7 @@ from faceleaf.settings import Settings
 @click.command()
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(True, True, False, path_type=Path))
 @click.option("--model", metavar="NAME", help="The embedding model that made the vectors, for rows that name none.")
-@click.option(
-    "--tag",
-    "tags",
-    metavar="KEY=VALUE",
-    multiple=True,
-    callback=pairs,
-    help="Tag every face, as in watchlist=staff. Repeatable.",
-)
+@tag_option("Tag every face, as in watchlist=staff. Repeatable.")
 @click.option("--id-prefix", metavar="TEXT", default="", help="Put this before every id, to keep two files' ids apart.")
 @reading_options
 @upsert_options

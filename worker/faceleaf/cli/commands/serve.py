@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Literal
 import click
 from click.core import ParameterSource
 
+from faceleaf.cli.log_options import log_options, logged
 from faceleaf.cli.options import with_settings
-from faceleaf.errors import BadField, FaceleafError
+from faceleaf.errors import BadField
 from faceleaf.settings import Settings
 
 if TYPE_CHECKING:
@@ -35,18 +36,7 @@ if TYPE_CHECKING:
     default="127.0.0.1",
     help="Address for that port, which has no authentication. 0.0.0.0 or :: lets other machines in.",
 )
-@click.option(
-    "--log-format",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="Write the log as text, or as one JSON object a line.",
-)
-@click.option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"]),
-    default="info",
-    help="The least severe entries to log.",
-)
+@log_options
 @with_settings
 def command(
     settings: Settings,
@@ -68,18 +58,10 @@ def command(
       faceleaf serve --role search --slice 1/2 --metrics-port 9465
       faceleaf serve --galleries 'site-*' --log-format json
     """
-    from faceleaf.telemetry import logs
 
     fleet = _fleet(galleries, slice, role)
-    logs.configure(log_format == "json", log_level)
-    try:
+    with logged(log_format, log_level):
         _serve(settings, role, fleet, metrics_host, metrics_port)
-    except FaceleafError as error:
-        if log_format == "text":
-            raise
-        # A log collector must be able to parse the last line too.
-        logs.log.error("exiting", cause=str(error), code=error.code)
-        raise SystemExit(1) from None
 
 
 def _fleet(pattern: str | None, part: str | None, role: str) -> "Fleet":

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from faceleaf.cli.faces import face_ids, report_change
-from faceleaf.cli.file_options import pairs, read_zone
+from faceleaf.cli.file_options import read_zone, tag_option
 from faceleaf.cli.options import with_settings
 from faceleaf.files import Reading
 from faceleaf.files.cells import read_time
@@ -14,14 +14,7 @@ from faceleaf.settings import Settings
 
 @click.command()
 @face_ids
-@click.option(
-    "--tag",
-    "tags",
-    metavar="KEY=VALUE",
-    multiple=True,
-    callback=pairs,
-    help="The face's new tags, which replace all its old ones. Repeatable.",
-)
+@tag_option("The face's new tags, which replace all its old ones. Repeatable.")
 @click.option("--ref", metavar="TEXT", help="Where you keep the photo, such as a path or URL.")
 @click.option("--camera", metavar="NAME", help="The camera that saw it.")
 @click.option("--seen-at", metavar="TIME", help="When it was seen, in ISO 8601 or epoch milliseconds.")
