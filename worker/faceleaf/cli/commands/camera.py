@@ -25,7 +25,7 @@ _POSITIVE = click.FloatRange(0, min_open=True)
     "--send",
     type=click.Choice(["sightings", "events", "both"]),
     default="sightings",
-    help="Sightings are checked against the watchlists and not stored. Events are stored in the gallery.",
+    help="Sightings are only checked against the watchlists. Events add the faces to the gallery.",
 )
 @click.option(
     "--camera",
@@ -74,7 +74,7 @@ def command(
 ) -> None:
     """Detect faces in a video or camera stream, and send the best frame of each visit.
 
-    SOURCE is a video file, a capture device's number or a stream's URL. Give a URL that holds a password as
+    SOURCE is a video file, a photo, a capture device's number or a stream's URL. Give a URL that holds a password as
     FACELEAF_SOURCE, which keeps it out of the process list.
 
     Each visit that the gallery refuses is reported with the cause, and makes the exit status 3. If the gallery would
