@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from faceleaf.index import exact, portable, ranges, simd
-from faceleaf.index.coarse_quantizer import FULL, rank_leaves
+from faceleaf.index.coarse_quantizer import FULL, _best_leaves, rank_leaves
 from faceleaf.index.codec import in_blocks, make_tables
 from faceleaf.index.exact import nearest
 from faceleaf.index.scan import _scan
@@ -30,6 +30,7 @@ def plain_scores(tables, codes):
 
 def random_codes(count, code_bytes, queries):
     tables = rng.integers(0, 32, (queries, 2 * code_bytes, 16), np.uint8)
+    tables[:, :2, :4] = 255  # in both halves of a byte, so that even two entries saturate
     return rng.integers(0, 256, (count, code_bytes), np.uint8), tables
 
 
@@ -40,7 +41,8 @@ def test_the_scan_scores_every_code(code_bytes, queries, count):
     codes, tables = random_codes(count, code_bytes, queries)
     hits, found = np.empty((queries, 2000), np.int64), np.zeros(queries, np.int64)
     runs, rows = np.array([[0, count, 1120]]), np.arange(1120, dtype=np.int32)
-    _scan(tables, np.arange(queries), runs, in_blocks(codes), rows, np.zeros(0, bool), 10, 30_000, 30_000, hits, found)
+    plan, least_cuts = (1, 10, 30_000, 30_000), np.zeros(queries, np.int64)
+    _scan(tables, np.arange(queries), runs, in_blocks(codes), rows, np.zeros(0, bool), plan, least_cuts, hits, found)
     assert (found == count).all()
     np.testing.assert_array_equal(hits[:, :count], plain_scores(tables, codes) << 32 | np.arange(count))
 
@@ -54,10 +56,32 @@ def new_run_scorer():
     return numba.njit(score)
 
 
-@pytest.mark.parametrize("together", [1, 2])
-def test_a_run_lists_the_blocks_within_each_cut(together, monkeypatch):
-    """Two blocks together is how AVX-512 scans. Forced here, it runs on whatever instructions this processor has."""
-    monkeypatch.setattr(simd, "_blocks_together", lambda _: together)
+def emulate_avx_512(monkeypatch):
+    """Emit the AVX-512 scan for this processor, with its one special instruction written out as Intel defines it.
+
+    VPSHUFB looks bytes up by their low four bits, within each 16-byte lane, and gives 0 where the top bit is set.
+    """
+    call, emulated = simd._call, []
+
+    def call_or_shuffle(builder, name, result, *values):
+        if name != "llvm.x86.avx512.pshuf.b.512":
+            return call(builder, name, result, *values)
+        emulated.append(name)
+        table, control = values
+        lanes = zip(
+            *(simd._split(builder, each, 16) for each in (table, builder.and_(control, result(15)))), strict=True
+        )
+        found = simd._joined(builder, [simd._look_up(None, builder, *lane) for lane in lanes])
+        return builder.select(builder.icmp_signed("<", control, result(0)), result(0), found)
+
+    monkeypatch.setattr(simd, "_has", lambda _, feature: feature == "avx512bw")
+    monkeypatch.setattr(simd, "_call", call_or_shuffle)
+    return emulated
+
+
+@pytest.mark.parametrize("instructions", ["this processor's", "emulated avx_512"])
+def test_a_run_lists_the_blocks_within_each_cut(instructions, monkeypatch):
+    emulated = emulate_avx_512(monkeypatch) if "emulated" in instructions else None
     score, (codes, tables) = new_run_scorer(), random_codes(8 * 32, 24, 3)
     expected = plain_scores(tables, codes).reshape(3, 8, 32)
     cuts = np.quantile(expected, 0.03, axis=(1, 2)).astype(np.int64)
@@ -69,6 +93,7 @@ def test_a_run_lists_the_blocks_within_each_cut(together, monkeypatch):
         assert passing[:filled].tolist() == [query << 40 | block << 32 | bits[query, block] for query, block in listed]
         assert scores[:filled].tolist() == [expected[place].tolist() for place in listed]
     assert 0 < filled < 24
+    assert emulated is None or emulated
 
 
 def run_scorer_assembly():
@@ -93,6 +118,16 @@ def test_leaves_are_ranked_by_score_with_their_ties():
     for leaves, count, scores in zip(ranked, counts, plain_scores(tables, codes), strict=True):
         expected = np.argsort(scores, kind="stable")
         np.testing.assert_array_equal(leaves[:count], expected[scores[expected] <= np.sort(scores)[39]])
+
+
+@pytest.mark.parametrize(("leaves", "wanted"), [(5, 5), (20, 16), (33, 1), (500, 16), (500, 40)])
+def test_a_face_is_offered_its_best_leaves(leaves, wanted):
+    codes, tables = random_codes(leaves, 16, 4)
+    tables[:, :, 0] = 0  # so that the last block's padding would win
+    best = _best_leaves(tables, in_blocks(codes), leaves, wanted, 0) & (2**24 - 1)
+    for chosen, scores in zip(best, plain_scores(tables, codes), strict=True):
+        assert len(set(chosen)) == wanted
+        assert sorted(scores[chosen]) == sorted(scores)[:wanted]
 
 
 @pytest.mark.parametrize("metric", ["l2", "l1"])

@@ -1,5 +1,6 @@
 """The recall target holds, and a search stays cheap, on the galleries that users really have."""
 
+from itertools import product
 from unittest.mock import patch
 
 import numpy as np
@@ -70,6 +71,22 @@ def test_each_query_of_a_batch_can_have_its_own_filter(one_photo_each):
         truth[first::5] = first + 5 * true_rows(queries[first::5], vectors[first::5], "cosine")
     assert (rows % 5 == truth % 5)[settled].all()
     assert recall(rows[settled], truth[settled]) >= 0.99
+
+
+def test_narrow_filters_share_a_flat_scan_whose_cut_comes_from_a_sample(one_photo_each):
+    index, vectors, queries = one_photo_each
+    with patch.object(index._scanner, "_score_at", wraps=index._scanner._score_at) as sampled:
+        rows = index.search_passing(queries[:200], [lambda rows: rows % 25 == 0] * 200, among=500)[0]
+    assert sampled.called
+    settled = rows[:, 0] >= 0
+    assert settled.mean() > 0.9
+    assert recall(rows[settled], 25 * true_rows(queries[:200][settled], vectors[::25], "cosine")) >= 0.99
+
+
+def test_few_rows_are_compared_and_many_are_scanned(one_photo_each):
+    index = one_photo_each[0]
+    assert index.prefers_rows(PEOPLE // 100)
+    assert not index.prefers_rows(PEOPLE // 2)
 
 
 def test_a_filter_whose_faces_lie_far_from_the_query_is_left_to_a_mask(one_photo_each):
@@ -170,6 +187,19 @@ def test_one_absurd_vector_harms_no_other_and_is_still_found(metric):
     assert measured(index, queries, vectors) >= 0.99
     assert compared(index, queries) < 1.5 * usual
     assert index.search(vectors[17], k=1, max_distance=1)[0].tolist() == [[17]]
+
+
+@pytest.mark.parametrize(("metric", "offset", "unlike"), [("cosine", 3, 30), ("l2", 50, 200), ("l1", 50, 200)])
+def test_a_stored_vector_always_finds_itself(metric, offset, unlike):
+    """Also where the codes rank a few faces badly, because those are unlike nearly all that trained them."""
+    vectors = np.random.default_rng(1).standard_normal((5400, 16), np.float32)
+    vectors[:5000] += offset
+    index, rows = Index.build(vectors[: 5000 + unlike], metric, max_distance=1), np.arange(4000, 5400)
+    index.put(rows, vectors[rows])
+    for max_distance, target in product([0.01, None], [0.5, 0.99]):
+        np.testing.assert_array_equal(index.search(vectors[rows], 1, max_distance, target)[0][:, 0], rows)
+    found = index.search_passing(vectors[rows], [lambda rows: rows >= 0] * len(rows), 40, 1, 0.5)[0][:, 0]
+    np.testing.assert_array_equal(found, rows)
 
 
 def test_fifty_frames_of_the_person_give_the_true_top_k():

@@ -11,7 +11,7 @@ from faceleaf.index.codec import Codec, fit_codec, in_blocks, out_of_blocks
 from faceleaf.index.compiling import helper, kernel
 from faceleaf.index.exact import gap, replace_largest
 from faceleaf.index.portable import EMPTY, ROW_BITS
-from faceleaf.index.simd import lowest_bit, score_block
+from faceleaf.index.simd import bit_count, lower_scores, lowest_bit, score_block, scores_within
 from faceleaf.index.widths import BLOCK, GROUP_BYTES
 
 ANY_SCORE = 2**15 - 1
@@ -36,6 +36,11 @@ class CoarseQuantizer:
     def centres(self) -> Floats:
         return self.codec.decode(out_of_blocks(self.blocks)[: self.leaf_count])
 
+    @cached_property
+    def _squared_lengths(self) -> Floats:
+        lengths: Floats = np.square(self.centres).sum(axis=1)
+        return lengths
+
     def assign(self, points: Floats, copies: int, l1: bool, salt: int = 0) -> Ints:
         """Each point's nearest leaf, then other near ones that lie on different sides of it."""
         leaves = np.empty((len(points), copies), np.int32)
@@ -43,7 +48,9 @@ class CoarseQuantizer:
         for span in spans(len(points), 128):
             tables = self.codec.tables(points[span], l1)
             near = np.sort(_best_leaves(tables, self.blocks, self.leaf_count, choice, salt + span.start))
-            leaves[span] = _varied(points[span], self.centres, near & (2**_LEAF_BITS - 1), copies, l1)
+            leaves[span] = _varied(
+                points[span], self.centres, self._squared_lengths, near & (2**_LEAF_BITS - 1), copies, l1
+            )
         return leaves
 
 
@@ -58,9 +65,7 @@ def fit_coarse_quantizer(centres: Floats, l1: bool, rng: np.random.Generator) ->
 def score_all(tables: Bytes, query: int, blocks: Bytes, scores: Scores) -> None:
     size = blocks.shape[1] * BLOCK
     for block in range(len(blocks)):
-        score_block(
-            blocks, block * size, tables, query * size, blocks.shape[1] // GROUP_BYTES, scores, block * BLOCK, 0
-        )
+        score_block(blocks, block * size, tables, query * size, blocks.shape[1] // GROUP_BYTES, scores, block * BLOCK)
 
 
 @kernel
@@ -96,27 +101,40 @@ def rank_leaves(tables: Bytes, blocks: Bytes, fullness: Ints, wanted: int) -> tu
 
 @kernel
 def _best_leaves(tables: Bytes, blocks: Bytes, leaf_count: int, copies: int, first_salt: int) -> Rows:
-    heaps, scores = np.full((len(tables), copies), EMPTY), np.empty(BLOCK, np.int16)
-    size, groups = blocks.shape[1] * BLOCK, blocks.shape[1] // GROUP_BYTES
+    heaps, scores = np.full((len(tables), copies), EMPTY), np.empty(len(blocks) * BLOCK, np.int16)
+    lowest = np.empty(BLOCK, np.int16)
     for point in range(len(tables)):
-        cut = ANY_SCORE
-        for block in range(len(blocks)):
-            passing = score_block(blocks, block * size, tables, point * size, groups, scores, 0, cut)
+        score_all(tables, point, blocks, scores)
+        scores[leaf_count:] = ANY_SCORE
+        cut = _bound(scores, copies, lowest)
+        for first in range(0, len(scores), BLOCK):
+            passing = scores_within(scores, first, cut)
             while passing:
-                place = lowest_bit(passing)
+                leaf = first + lowest_bit(passing)
                 passing &= passing - 1
-                leaf = block * BLOCK + place
                 # Ties fall at random, so that identical vectors spread over the leaves that they caused.
                 chance = (leaf * 40503 + (first_salt + point) * 30011) ** 2 * 2654435761 >> 24 & 0xFFFF
-                key = (np.int64(scores[place]) << 16 | chance) << _LEAF_BITS | leaf
+                key = (np.int64(scores[leaf]) << 16 | chance) << _LEAF_BITS | leaf
                 if leaf < leaf_count and key < heaps[point, 0]:
                     replace_largest(heaps, point, key, copies)
-                    cut = min(ANY_SCORE, heaps[point, 0] >> (16 + _LEAF_BITS))
     return heaps
 
 
+@helper
+def _bound(scores: Scores, count: int, lowest: Scores) -> int:
+    """A score that `count` of them do not exceed, and few more: from the lowest in each column of the blocks."""
+    lowest[:] = ANY_SCORE
+    for first in range(0, len(scores), BLOCK):
+        lower_scores(lowest, scores, first)
+    bound = ANY_SCORE
+    for column in range(BLOCK):
+        score = int(lowest[column])
+        bound = min(bound, score if bit_count(scores_within(lowest, 0, score)) >= count else ANY_SCORE)
+    return bound
+
+
 @kernel
-def _varied(points: Floats, centres: Floats, near: Rows, copies: int, l1: bool) -> Ints:
+def _varied(points: Floats, centres: Floats, lengths: Floats, near: Rows, copies: int, l1: bool) -> Ints:
     """A query that misses one leaf tends to miss those in the same direction, so a copy there would add little."""
     chosen, width, origin = np.empty((len(points), copies), np.int32), near.shape[1], np.zeros_like(points[:1])
     costs, squares, along = np.empty(width), np.empty(width), np.empty(width)
@@ -126,7 +144,7 @@ def _varied(points: Floats, centres: Floats, near: Rows, copies: int, l1: bool) 
             leaf = near[point, at]
             squares[at] = gap(points, point, centres, leaf, False)
             costs[at] = gap(points, point, centres, leaf, True) if l1 else squares[at]
-            along[at] = (length + squares[at] - gap(centres, leaf, origin, 0, False)) / 2 / np.sqrt(length + 1e-30)
+            along[at] = (length + squares[at] - lengths[leaf]) / 2 / np.sqrt(length + 1e-30)
         weight, last = _L1_VARIETY * costs[0] / (squares[0] + 1e-30) if l1 else _VARIETY, 0
         for copy in range(copies):
             chosen[point, copy], costs[last], best = near[point, last], np.inf, 0

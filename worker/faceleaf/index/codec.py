@@ -1,14 +1,14 @@
 """Product quantization: each subspace, a run of one or more axes, is coded as the nearest of 16 codewords.
 
 A query becomes one table of 16 bytes a subspace, and a code's *score* is the sum of its entries. Tables are scaled so
-that the query's own best code scores 0 and an average code about `GROUP_SCORE` for each 16 subspaces, in any units.
+that the best possible code scores 0 and an average code about `GROUP_SCORE` for each 16 subspaces, in any units.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from faceleaf.index.arrays import Bytes, Floats, Ints
+from faceleaf.index.arrays import Bytes, Floats, Ints, Rows
 from faceleaf.index.compiling import kernel
 from faceleaf.index.simd import absolute, at_most, least, load, lowest_bit, root, splat, store, store_bytes, total
 from faceleaf.index.widths import BLOCK, GROUP_BYTES
@@ -128,6 +128,16 @@ def _nearest_codewords(points: Floats, subspaces: Ints, codewords: Floats) -> By
                 gaps = gaps + step * step
             chosen[point, subspace] = lowest_bit(at_most(gaps, least(gaps))) & 15
     return chosen
+
+
+@kernel
+def own_scores(points: Floats, tables: Bytes, subspaces: Ints, codewords: Floats) -> Rows:
+    """The most that each query's own code can score. It is seldom the best code, as tables also estimate lengths."""
+    chosen, scores = _nearest_codewords(points, subspaces, codewords), np.zeros(len(points), np.int64)
+    for point in range(len(points)):
+        for subspace in range(len(subspaces)):
+            scores[point] += tables[point, subspace, chosen[point, subspace]]
+    return scores
 
 
 @kernel

@@ -159,8 +159,14 @@ class Index:
         self, queries: ArrayLike, rows: ArrayLike, k: int = 10, max_distance: float | None = None
     ) -> Answer:
         """An exact search among `rows`."""
-        held, target = self._among_held(np.unique(_row_numbers(rows))), Target.checked(k, max_distance)
+        numbers, target = _row_numbers(rows), Target.checked(k, max_distance)
+        held = self._among_held(numbers if (numbers[1:] > numbers[:-1]).all() else np.unique(numbers))
         return self._compare_all(self._metric.prepare(queries, self.trained.dim), held, target)
+
+    def prefers_rows(self, count: int, k: int = 10, max_distance: float | None = None, recall: float = 0.99) -> bool:
+        """Whether `search_rows` among `count` faces costs less than `search` with a mask of them."""
+        target = Target.checked(k, max_distance, recall, None, self.caution)
+        return not self._scanner or not self._scanner.scans(target, self._size, min(count, self._size))
 
     def search_passing(
         self, queries: ArrayLike, tests: Sequence[RowTest], among: int, k: int = 10, recall: float = 0.99
@@ -202,8 +208,8 @@ class Index:
         return np.flatnonzero(self._held.array[: self._end]) if mask is None else self._among_held(np.flatnonzero(mask))
 
     def _holds(self, rows: Rows) -> Mask:
-        held = rows < self._end
-        held[held] = self._held.array[rows[held]]
+        known = rows < self._end
+        held: Mask = known & self._held.array.take(rows, mode="clip") if self._end else known
         return held
 
     def _among_held(self, rows: Rows) -> Rows:

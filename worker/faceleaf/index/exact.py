@@ -56,14 +56,15 @@ def replace_largest(heaps: Rows, heap: int, key: int | np.int64, size: int) -> N
 def compare_all(queries: Floats, vectors: Floats, places: Rows, rows: Rows, l1: bool, heaps: Rows) -> None:
     """Offer every query the vectors at `places`, under the names `rows`. A vector of NaN is passed over."""
     width = vectors.shape[1]
-    tile = max(1, _TILE_FLOATS // width)
+    tile, ahead, last = max(1, _TILE_FLOATS // width), 2 + _FLOATS_AHEAD // width, len(places) - 1
     for start in range(0, len(places), tile):
         for query in range(len(queries)):
             for at in range(start, min(start + tile, len(places))):
-                if query == 0 and at + tile < len(places):
-                    for line in range(0, width, LANES):
-                        prefetch(vectors, places[at + tile] * width + line)
-                found = gap(queries, query, vectors, places[at], l1)
+                if query == 0:
+                    prefetch(vectors, places[min(at + _PAGES_AHEAD, last)] * width)
+                    found = _gap_fetching(queries, query, vectors, places[at], places[min(at + ahead, last)], l1)
+                else:
+                    found = gap(queries, query, vectors, places[at], l1)
                 key = bits_of(found) << 32 | rows[at]
                 if key < heaps[query, 0] and found == found:
                     replace_largest(heaps, query, key, heaps.shape[1])

@@ -13,6 +13,7 @@ from faceleaf.index.target import ANCHOR, Target
 SIGMAS = np.linspace(-1, 5, 25)  # the tables' columns: shares of faces found, as normal quantiles
 _LEAF_SHARE_OF_MISSES = 0.75  # the rest are left to the codes, where a miss is cheaper to avoid
 _MISS_IN_GIVEN_LEAVES = 1e-4
+_FEWEST_PROBES = 2  # rounding may rank a stored vector's own leaf second
 
 
 class Needs(NamedTuple):
@@ -59,7 +60,7 @@ class Planner(NamedTuple):
         elif probes >= most_probes:
             probes, code_miss = FLAT, target.miss / 2  # with room to spare, which costs little here
         else:
-            code_miss = target.miss - leaf_miss
+            probes, code_miss = max(probes, _FEWEST_PROBES), target.miss - leaf_miss
         # The best scores of a gallery larger than the one measured owe more to luck, so the margin grows.
         luck = np.sqrt(max(1, rank / min(by_rank.levels[0], -1)))
         margin = by_rank.at(min(rank, by_rank.levels[-1]), by_rank.scores, code_miss) * luck

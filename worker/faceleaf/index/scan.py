@@ -1,14 +1,15 @@
 """The scan: from queries to the rows whose codes score well enough to deserve an exact distance.
 
 A code survives if it scores within `margin` of the query's `anchor`-th best code, and is either among those best or
-scores at most `reach`, the score that a face at `max_distance` may have.
+scores at most `reach`, the score that a face at `max_distance` may have. The query's own code always survives, so
+a stored vector finds itself whatever the plan.
 """
 
 import numpy as np
 
 from faceleaf.index.arrays import Bytes, Floats, Ints, Mask, Rows
 from faceleaf.index.coarse_quantizer import ANY_SCORE, Scores, rank_leaves
-from faceleaf.index.codec import make_tables
+from faceleaf.index.codec import make_tables, own_scores
 from faceleaf.index.compiling import helper, kernel
 from faceleaf.index.exact import compare_own, in_order, replace_largest
 from faceleaf.index.leaves import FIRST, SIZE
@@ -39,37 +40,45 @@ def find_and_rerank(
     unit: bool,
     max_distance: float,
 ) -> tuple[Rows, Floats, Rows]:
-    """Both steps in one call, which for a single query saves a fifth of the time. Also names the crowded queries."""
-    candidates, _, ends, cuts = find_candidates(queries, trained, leaves, mask, plan, room)
+    """Both steps in one call, which for a single query saves a fifth of the time. Also gives each query's cut."""
+    least_cuts = np.zeros(len(queries), np.int64)
+    candidates, _, ends, cuts, _ = find_candidates(queries, trained, leaves, mask, plan, room, least_cuts)
     heaps = compare_own(queries, vectors, candidates, candidates, ends, trained[5], k)
     rows, distances = in_order(heaps, k, trained[5], unit, max_distance)
-    return rows, distances, np.flatnonzero(cuts == CROWDED)
+    return rows, distances, cuts
 
 
 @kernel
 def find_candidates(
-    queries: Floats, trained: TrainedArrays, leaves: LeafArrays, mask: Mask, plan: tuple[int, int, int, int], room: int
-) -> tuple[Rows, Scores, Rows, Rows]:
-    """All queries' candidates and their scores, where each query's end, and each query's cut.
+    queries: Floats,
+    trained: TrainedArrays,
+    leaves: LeafArrays,
+    mask: Mask,
+    plan: tuple[int, int, int, int],
+    room: int,
+    least_cuts: Rows,
+) -> tuple[Rows, Scores, Rows, Rows, Rows]:
+    """All queries' candidates and their scores, and for each query: where they end, its cut and its own code's score.
 
-    An empty `mask` lets every row through.
+    An empty `mask` lets every row through. No query's cut falls below its entry in `least_cuts`.
     """
     middle, axes, codec, centre_codec, centres, l1 = trained
     fullness, runs, blocks, held = leaves
-    probes, anchor, margin, reach = plan
-    points = project_queries(queries, middle, axes)
+    probes, points = plan[0], project_queries(queries, middle, axes)
     if probes == FLAT:
         visits = all_flat_runs(len(fullness), len(runs), len(points))
     else:
         ranked, counts = rank_leaves(make_tables(points, *centre_codec, l1), centres, fullness, probes)
         visits = by_leaf(ranked, counts)
     hits, found = np.empty((len(points), room + BLOCK), np.int64), np.zeros(len(points), np.int64)
-    rows = held.reshape(-1)
-    cuts = _scan(make_tables(points, *codec, l1), visits, runs, blocks, rows, mask, anchor, margin, reach, hits, found)
+    rows, tables = held.reshape(-1), make_tables(points, *codec, l1)
+    own = own_scores(points, tables, codec[0], codec[1])
+    least_cuts = np.maximum(least_cuts, own)
+    cuts = _scan(tables, visits, runs, blocks, rows, mask, plan, least_cuts, hits, found)
     for query in range(len(points)):
         found[query] = _weed(hits, query, found[query], cuts[query], rows, mask)
-    candidates, scores, ends = _distinct_rows(hits, found, rows)
-    return candidates, scores, ends, cuts
+    candidates, scores, ends = _distinct_rows(hits, found, rows, probes != FLAT)
+    return candidates, scores, ends, cuts, own
 
 
 @kernel
@@ -80,13 +89,13 @@ def _scan(
     blocks: Bytes,
     rows: Ints,
     mask: Mask,
-    anchor: int,
-    margin: int,
-    reach: int,
+    plan: tuple[int, int, int, int],
+    least_cuts: Rows,
     hits: Rows,
     found: Rows,
 ) -> Rows:
     """Fill `hits` with scores and places; a row number would cost a cache miss each. Returns each query's last cut."""
+    probes, anchor, margin, reach = plan
     best, cuts = np.full((len(tables), anchor), EMPTY), np.full(len(tables), ANY_SCORE)
     scores, passing = np.empty((4 * RUN + 1, BLOCK), np.int16), np.empty(4 * RUN + 1, np.int64)
     groups, room = blocks.shape[1] // GROUP_BYTES, hits.shape[1] - BLOCK
@@ -135,8 +144,8 @@ def _scan(
                         kept += 1
                         prefetch(rows, place)
                         if score < best[query, 0] >> 32 and _allowed(mask, rows[place]):
-                            last = _rank(best, query, score << 32 | rows[place])
-                            cut = min(ANY_SCORE, last + margin, max(reach, last))
+                            last = _rank(best, query, score << 32 | rows[place], probes != FLAT)
+                            cut = min(ANY_SCORE, max(least_cuts[query], min(last + margin, max(reach, last))))
                     if kept > room:
                         kept = _weed(hits, query, kept, cut, rows, mask)
                         if kept > room * 3 // 4:
@@ -148,10 +157,10 @@ def _scan(
 
 
 @helper
-def _rank(best: Rows, query: int, key: int) -> int:
+def _rank(best: Rows, query: int, key: int, copied: bool) -> int:
     """Enter a face among the query's best, unless a copy of it is there. Returns the worst of their scores."""
     copies = 0
-    for at in range(best.shape[1]):
+    for at in range(best.shape[1] if copied else 0):
         copies += best[query, at] == key
     if not copies:
         replace_largest(best, query, key, best.shape[1])
@@ -179,24 +188,31 @@ def _weed(hits: Rows, query: int, count: int, cut: int, rows: Ints, mask: Mask) 
 
 
 @kernel
-def _distinct_rows(hits: Rows, found: Rows, rows: Ints) -> tuple[Rows, Scores, Rows]:
-    """A face is found once for each copy of it that was read."""
+def _distinct_rows(hits: Rows, found: Rows, rows: Ints, copied: bool) -> tuple[Rows, Scores, Rows]:
+    """Where faces are `copied` into several leaves, one is found once for each copy that was read."""
     candidates, ends, count = np.empty(found.sum() + 1, np.int64), np.empty(len(hits), np.int64), 0
     scores = np.empty(len(candidates), np.int16)
     for query in range(len(hits)):
         for at in range(found[query]):  # a loop of its own, so that the cache misses overlap
             hits[query, at] = hits[query, at] & ~ROW_BITS | rows[hits[query, at] & ROW_BITS]
         slots = 64
-        while slots < 8 * found[query]:
+        while copied and slots < 8 * found[query]:
             slots *= 2
         seen = np.full(slots, -1, np.int32)
         for hit in hits[query, : found[query]]:
             row = hit & ROW_BITS
-            slot = row * 2654435761 >> 12 & (slots - 1)
-            while (seen[slot] != row) & (seen[slot] >= 0):
-                slot = (slot + 1) & (slots - 1)
             candidates[count], scores[count] = row, hit >> 32
-            count += seen[slot] < 0
-            seen[slot] = row
+            count += _enter_new(seen, row) if copied else True
         ends[query] = count
     return candidates[:count], scores[:count], ends
+
+
+@helper
+def _enter_new(seen: Ints, row: int) -> bool:
+    """Add a row to a hash set whose size is a power of two. Returns whether it was missing."""
+    slot = row * 2654435761 >> 12 & (len(seen) - 1)
+    while (seen[slot] != row) & (seen[slot] >= 0):
+        slot = (slot + 1) & (len(seen) - 1)
+    missing: bool = seen[slot] < 0
+    seen[slot] = row
+    return missing

@@ -8,8 +8,8 @@ import numpy as np
 
 from faceleaf.index import routines
 from faceleaf.index.arrays import Answer, Floats, Mask, Rows, RowTest
-from faceleaf.index.coarse_quantizer import ANY_SCORE, FULL
-from faceleaf.index.leaves import Leaves
+from faceleaf.index.coarse_quantizer import ANY_SCORE, FULL, Scores
+from faceleaf.index.leaves import SIZE, Leaves
 from faceleaf.index.metric import metric_named
 from faceleaf.index.planner import ScanPlan
 from faceleaf.index.scan import CROWDED, FLAT, LeafArrays, find_and_rerank, find_candidates
@@ -25,6 +25,9 @@ _SCATTERED_COST = 1.4  # of a code in a leaf, against a flat one: it is slower t
 _SIZE_STEP = 1.05  # plans are made for sizes this far apart
 _MOST_PLANS = 1024
 _STILL_FULL = 0.9  # of the faces that a leaf was built with
+_SAMPLE_STEP = 16  # runs of flat codes from one that is sampled to the next
+_SAMPLED_FROM = 320  # the rank from which that sample tells its score well enough
+_GIVEN_CUTS = ScanPlan(FLAT, anchor=1, margin=0, reach=0)  # asks for nothing above the least cuts
 _NO_MASK = np.zeros(0, bool)
 
 Candidates = tuple[Rows, Rows]  # all queries' rows, and where each query's end
@@ -68,10 +71,14 @@ class Scanner:
             return self._plan(target, faces, passing, sparse=self._share_nearby(queries, mask) < passing / faces / 2)
         return plan
 
+    def scans(self, target: Target, faces: int, passing: int) -> bool:
+        """Whether a scan costs less than comparing the `passing` faces."""
+        return self._plan(target, faces, passing) is not None
+
     def answer(self, queries: Floats, target: Target, plan: ScanPlan, mask: Mask | None) -> Answer:
         if not isinstance(self._vectors, Kept):
             return self._in_two_steps(queries, target, plan, mask)
-        rows, distances, crowded = find_and_rerank(
+        rows, distances, cuts = find_and_rerank(
             queries,
             self._arrays,
             self._contents(),
@@ -83,9 +90,10 @@ class Scanner:
             self._metric.unit,
             target.max_distance,
         )
-        for query in crowded.tolist():  # alone, since each needs room for many candidates
-            its = slice(query, query + 1)
-            rows[its], distances[its] = self._in_two_steps(queries[its], target, plan, mask, _MORE_ROOM * self._room)
+        for query, cut in enumerate(cuts.tolist()):
+            if cut == CROWDED:  # alone, since each needs room for many candidates
+                its, room = slice(query, query + 1), _MORE_ROOM * self._room
+                rows[its], distances[its] = self._in_two_steps(queries[its], target, plan, mask, room)
         return rows, distances
 
     def answer_passing(
@@ -95,16 +103,23 @@ class Scanner:
         plan = self._plan(target._replace(k=among), faces, faces)
         if plan is None:
             return None
-        rows, scores, ends, cuts = find_candidates(
-            queries, self._arrays, self._contents(), _NO_MASK, plan[:], self._room
-        )
+        if plan.probes == FLAT and among >= _SAMPLED_FROM:
+            found = self._scan(queries, _GIVEN_CUTS, least_cuts=self._score_at(queries, among) + plan.margin)
+        else:
+            found = self._scan(queries, plan)
+        rows, scores, ends, cuts, own_scores = found
         own, anchor = [], max(target.k, ANCHOR)
-        for passes, its_rows, its_scores, cut in zip(
-            tests, np.split(rows, ends[:-1]), np.split(scores, ends[:-1]), cuts.tolist(), strict=True
+        for passes, its_rows, its_scores, cut, own_score in zip(
+            tests,
+            np.split(rows, ends[:-1]),
+            np.split(scores, ends[:-1]),
+            cuts.tolist(),
+            own_scores.tolist(),
+            strict=True,
         ):
             best = np.flatnonzero(its_scores <= cut - plan.margin)
             passing = np.sort(its_scores[best[passes(its_rows[best])]])
-            its_cut = int(passing[anchor - 1]) + plan.margin if len(passing) >= anchor else CROWDED
+            its_cut = max(own_score, int(passing[anchor - 1]) + plan.margin) if len(passing) >= anchor else CROWDED
             near = its_rows.compress(its_scores <= its_cut)
             own.append(near.compress(passes(near)))
         return self._rerank(queries, _joined(own), target)
@@ -119,14 +134,44 @@ class Scanner:
         return routines.in_order(heaps, target.k, self._metric.l1, self._metric.unit, target.max_distance)
 
     def _candidates(self, queries: Floats, plan: ScanPlan, mask: Mask | None, room: int) -> Candidates:
-        allowed, room = _NO_MASK if mask is None else mask, room or self._room
-        rows, _, ends, cuts = find_candidates(queries, self._arrays, self._contents(), allowed, plan[:], room)
+        room = room or self._room
+        rows, _, ends, cuts, _ = self._scan(queries, plan, mask, room)
         if not len(crowded := np.flatnonzero(cuts == CROWDED)):
             return rows, ends
         own = np.split(rows, ends[:-1])
         for query in crowded:
             own[query] = self._candidates(queries[query : query + 1], plan, mask, _MORE_ROOM * room)[0]
         return _joined(own)
+
+    def _score_at(self, queries: Floats, rank: int) -> Rows:
+        """About the score of each query's `rank`-th best code, judged on a sample of the flat codes.
+
+        A scan that has to find so deep a cut as it goes collects several times the hits that it keeps.
+        """
+        fullness, runs, codes, rows = self._contents()
+        sampled = np.concatenate([runs[: len(fullness)], runs[len(fullness) :: _SAMPLE_STEP]])
+        share = sampled[len(fullness) :, SIZE].sum() / runs[len(fullness) :, SIZE].sum()
+        plan = ScanPlan(FLAT, 1 + int(rank * share), 0, ANY_SCORE)
+        return self._scan(queries, plan, leaves=(fullness, sampled, codes, rows))[3]
+
+    def _scan(
+        self,
+        queries: Floats,
+        plan: ScanPlan,
+        mask: Mask | None = None,
+        room: int = 0,
+        leaves: LeafArrays | None = None,
+        least_cuts: Rows | None = None,
+    ) -> tuple[Rows, Scores, Rows, Rows, Rows]:
+        return find_candidates(
+            queries,
+            self._arrays,
+            leaves or self._contents(),
+            _NO_MASK if mask is None else mask,
+            plan[:],
+            room or self._room,
+            np.zeros(len(queries), np.int64) if least_cuts is None else least_cuts,
+        )
 
     def _contents(self) -> LeafArrays:
         if self._leaf_arrays is None:

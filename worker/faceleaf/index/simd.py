@@ -16,6 +16,7 @@ _CACHE_LINE = 64
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BYTES, _HALF_BYTES = ir.VectorType(_I8, BLOCK), ir.VectorType(_I8, 16)
+_SCORES = ir.VectorType(_I16, BLOCK)
 _SHUFFLES = (("avx512bw", 64, "llvm.x86.avx512.pshuf.b.512"), ("avx2", 32, "llvm.x86.avx2.pshuf.b"))
 
 
@@ -144,6 +145,11 @@ def lowest_bit(_: Any, builder: Any, bits: Any) -> Any:
 
 
 @_instruction(types.int64)
+def bit_count(_: Any, builder: Any, bits: Any) -> Any:
+    return builder.ctpop(bits)
+
+
+@_instruction(types.int64)
 def bits_of(_: Any, builder: Any, number: Any) -> Any:
     """A float32's bits, which sort as the number does if it is not negative."""
     return builder.zext(builder.bitcast(number, _I32), _I64)
@@ -169,7 +175,7 @@ def _has(context: Any, feature: str) -> bool:
 
 
 def _blocks_together(context: Any) -> int:
-    """Two blocks fill an AVX-512 register. With narrower registers, a second one only slows the scan."""
+    """Two blocks fill an AVX-512 register. With narrower registers, a second one gains nothing."""
     return 2 if _has(context, "avx512bw") else 1
 
 
@@ -201,6 +207,18 @@ def _look_up(context: Any, builder: Any, table: Any, nibbles: Any) -> Any:
     return _joined(builder, parts)
 
 
+def _add_byte(context: Any, builder: Any, blocks: list[Any], tables: list[Any], place: Any, sums: list[Any]) -> None:
+    """Add the two entries that one byte of each code selects to each table's sums, which saturate at 255."""
+    codes = _joined(builder, [builder.load(_address(builder, block, place, _BYTES), align=1) for block in blocks])
+    halves = builder.and_(codes, codes.type(15)), builder.lshr(codes, codes.type(4))
+    add = f"llvm.uadd.sat.v{codes.type.count}i8"
+    for half, nibbles in enumerate(halves):
+        for table, slot in zip(tables, sums, strict=True):
+            entries = _address(builder, table, builder.add(place, _I64(16 * half)), _HALF_BYTES)
+            found = _look_up(context, builder, builder.load(entries, align=1), nibbles)
+            builder.store(_call(builder, add, codes.type, builder.load(slot), found), slot)
+
+
 def _score(
     context: Any, builder: Any, blocks: list[Any], tables: list[Any], groups: Any, coming: list[Any]
 ) -> list[list[Any]]:
@@ -210,23 +228,22 @@ def _score(
     """
     octets, words = ir.VectorType(_I8, BLOCK * len(blocks)), ir.VectorType(_I16, BLOCK * len(blocks) // 2)
     totals = [[cgutils.alloca_once_value(builder, words(None)) for _ in ("all", "odd")] for _ in tables]
-    with cgutils.for_range(builder, groups) as loop:
-        first = builder.mul(loop.index, _I64(GROUP_BYTES * BLOCK))
-        sums = [octets(None)] * len(tables)
-        for at in range(0, GROUP_BYTES * BLOCK, BLOCK):
-            place = builder.add(first, _I64(at))
-            for later in coming if at % _CACHE_LINE == 0 else []:
-                _prefetch(builder, later, place)
-            loaded = [builder.load(_address(builder, block, place, _BYTES), align=1) for block in blocks]
-            both = _joined(builder, loaded)
-            halves = builder.and_(both, octets(15)), builder.lshr(both, octets(4))
-            for half, nibbles in enumerate(halves):
-                for query, table in enumerate(tables):
-                    entries = _address(builder, table, builder.add(place, _I64(16 * half)), _HALF_BYTES)
-                    found = _look_up(context, builder, builder.load(entries, align=1), nibbles)
-                    sums[query] = _call(builder, f"llvm.uadd.sat.v{octets.count}i8", octets, sums[query], found)
+    sums = [cgutils.alloca_once(builder, octets) for _ in tables]
+    # Unrolling a whole group gains a few percent, but the portable look-up is slow to compile so many times.
+    stride = GROUP_BYTES * BLOCK if _has(context, "avx2") else _CACHE_LINE
+    with cgutils.for_range(builder, groups) as group:
+        for slot in sums:
+            builder.store(octets(None), slot)
+        with cgutils.for_range(builder, _I64(GROUP_BYTES * BLOCK // stride)) as part:
+            first = builder.mul(group.index, _I64(GROUP_BYTES * BLOCK))
+            first = builder.add(first, builder.mul(part.index, _I64(stride)))
+            for at in range(0, stride, BLOCK):
+                place = builder.add(first, _I64(at))
+                for later in coming if at % _CACHE_LINE == 0 else []:
+                    _prefetch(builder, later, place)
+                _add_byte(context, builder, blocks, tables, place, sums)
         for pair, its_sums in zip(totals, sums, strict=True):
-            paired = builder.bitcast(its_sums, words)
+            paired = builder.bitcast(builder.load(its_sums), words)
             for slot, widened in zip(pair, (paired, builder.lshr(paired, words(8))), strict=True):
                 builder.store(builder.add(builder.load(slot), widened), slot)
     scores = []
@@ -238,18 +255,32 @@ def _score(
     return [[*its] for its in zip(*scores, strict=True)]
 
 
-def _keep(builder: Any, found: Any, scores: Any, place: Any, cut: Any) -> Any:
-    builder.store(found, _address(builder, scores, place, found.type), align=2)
+def _within(builder: Any, found: Any, cut: Any) -> Any:
     passing = builder.icmp_signed("<=", found, _spread(builder, builder.trunc(cut, _I16), BLOCK))
     return builder.zext(builder.bitcast(passing, _I32), _I64)
 
 
 @_instruction(types.int64)
-def score_block(context: Any, builder: Any, *values: Any) -> Any:
-    """Store a block's 32 scores, and return one bit for each that is at most `cut`."""
-    codes, code_place, tables, table_place, groups, scores, score_place, cut = values
+def scores_within(_: Any, builder: Any, scores: Any, place: Any, cut: Any) -> Any:
+    """One bit for each of 32 scores that is at most `cut`."""
+    return _within(builder, builder.load(_address(builder, scores, place, _SCORES), align=2), cut)
+
+
+@_instruction(types.none)
+def lower_scores(_: Any, builder: Any, lowest: Any, scores: Any, place: Any) -> None:
+    """Lower each of the 32 in `lowest` to its counterpart in `scores`, where that is less."""
+    target, source = _address(builder, lowest, _I64(0), _SCORES), _address(builder, scores, place, _SCORES)
+    both = (builder.load(address, align=2) for address in (target, source))
+    builder.store(_call(builder, f"llvm.smin.v{BLOCK}i16", _SCORES, *both), target, align=2)
+
+
+@_instruction(types.none)
+def score_block(context: Any, builder: Any, *values: Any) -> None:
+    """Store a block's 32 scores."""
+    codes, code_place, tables, table_place, groups, scores, score_place = values
     block, table = builder.gep(codes, [code_place]), builder.gep(tables, [table_place])
-    return _keep(builder, _score(context, builder, [block], [table], groups, [])[0][0], scores, score_place, cut)
+    found = _score(context, builder, [block], [table], groups, [])[0][0]
+    builder.store(found, _address(builder, scores, score_place, _SCORES), align=2)
 
 
 @_instruction(types.int64)
@@ -276,7 +307,8 @@ def score_run(context: Any, builder: Any, *values: Any) -> Any:
         for number, there, its_scores in zip(numbers, present, found, strict=True):
             for query, cut, own in zip(queries, its_cuts, its_scores, strict=True):
                 row = builder.load(filled)
-                bits = _keep(builder, own, scores, builder.mul(row, _I64(BLOCK)), cut)
+                builder.store(own, _address(builder, scores, builder.mul(row, _I64(BLOCK)), _SCORES), align=2)
+                bits = _within(builder, own, cut)
                 name = builder.or_(builder.shl(query, _I64(40)), builder.shl(number, _I64(32)))
                 builder.store(builder.or_(name, bits), builder.gep(passing, [row]))
                 kept = builder.and_(there, builder.icmp_unsigned("!=", bits, _I64(0)))
