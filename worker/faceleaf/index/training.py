@@ -25,6 +25,7 @@ _SPACE_SAMPLE = 2**15
 _CODEC_SAMPLE = 2**14
 _FEWEST_IN_LEAF = 16  # of the sample; a centre is never one face
 _REFINING_ROUNDS = 3
+_LENGTH_PENALTY = 0.35  # under cosine. The best weight is a little under the similarity of the hardest matches
 
 
 class Build(NamedTuple):
@@ -95,7 +96,11 @@ def train_index(
 
 def _codec(typical: Floats, space: Space, shape: Shape, metric: Metric, rng: np.random.Generator) -> Codec:
     lengths = np.square(typical - space.middle).sum(axis=1)
-    return fit_codec(space.project(typical), shape.code_bytes, metric.l1, rng, lengths, shape.spread_power)
+    codec = fit_codec(space.project(typical), shape.code_bytes, metric.l1, rng, lengths, shape.spread_power)
+    if not metric.unit:
+        return codec
+    # A long code has a large product with more strangers, and its own matches have score to spare.
+    return codec._replace(extras=codec.extras + _LENGTH_PENALTY * (codec.codewords**2 - codec.extras))
 
 
 def _grow(points: Floats, shape: Shape, metric: Metric, tree: str | TreeLimits, rng: np.random.Generator) -> Tree:
