@@ -6,7 +6,6 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from faceleaf.query import filtered
 from faceleaf.replica.lookup import Lookup, Ranges
 from tests.harness import random_faces
 from tests.replica.replicas import Replicated, search_request
@@ -127,9 +126,8 @@ def test_different_filters_in_one_batch_get_what_each_gets_alone(churned):
     assert len(set(map(tuple, alone))) > 10
 
 
-def test_different_filters_without_a_threshold_share_a_scan_and_need_no_mask(churned, monkeypatch):
+def test_different_filters_without_a_threshold_share_a_scan_and_need_no_mask(churned):
     replicated, vectors, faces = churned
-    monkeypatch.setattr(filtered, "_ROWS_A_CODE", 1)  # as in a large gallery
     filters = [{"since": START + 100 * place, "until": START + 100 * place + 3000} for place in range(len(QUERIES))]
     requests = [
         search_request(query, filter=wanted, max_distance=np.inf)

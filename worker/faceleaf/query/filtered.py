@@ -5,7 +5,7 @@
    enough pass, or if the threshold cut the list short, as it nearly always does.
 3. Without a threshold, it may take hundreds of neighbours. The filter is then tested on the scan's candidates, before
    any is compared exactly, so searches with different filters still share a scan.
-4. Otherwise the index is given a mask.
+4. Otherwise the index is given the rows that pass: as a list to compare, or as a mask for a scan.
 """
 
 from collections import defaultdict
@@ -31,8 +31,7 @@ _FEW_ROWS = 300  # comparing a query with so many costs less than a search
 _TESTS_A_COMPARISON = 8
 _LEAST_EXTRA, _MOST_EXTRA = 16, 64  # neighbours worth fetching in order to filter them afterwards
 _ROWS_AN_EXTRA = 16_000  # masking so many costs about as much as fetching one
-_MOST_CODES = 512  # the best codes of a scan, among which enough must pass
-_ROWS_A_CODE = 500  # masking so many costs about as much as the candidates that one more of those brings
+_CODES_A_ROOT = 1.25  # of the rows: with more of a scan's best codes to test, comparing all that pass costs less
 _SHARING_A_MASK = 4  # searches, from which on it is the cheaper way
 _FACES_A_PERSON = 4  # a first guess
 
@@ -98,7 +97,7 @@ def _codes(catalog: Catalog, group: _Group, plan: Plan) -> int | None:
     if not plain or len(group.places) >= _SHARING_A_MASK or not group.selection.share:
         return None
     needed = _needed(max(plan.k, ANCHOR), group.selection.share)
-    if needed > min(_MOST_CODES, catalog.size / _ROWS_A_CODE):
+    if needed > _CODES_A_ROOT * sqrt(catalog.size):
         return None
     return ceil(2 ** (ceil(3 * log2(needed)) / 3))  # in coarse steps, so that similar filters share a batch
 
@@ -144,7 +143,7 @@ def _filter_candidates(
 
 
 def _filter_first(replica: Replica, queries: Floats, plan: Plan, group: _Group) -> list[Ranked]:
-    selection = group.selection
+    selection, asked = group.selection, (plan.k, plan.max_distance)
     if _can_list(selection) and len(passing := selection.rows()) <= _FEW_ROWS:
         k = max(1, len(passing)) if group.by_person else plan.k
         rows, distances = replica.index.search_rows(queries, passing, k, plan.max_distance)
@@ -153,6 +152,8 @@ def _filter_first(replica: Replica, queries: Floats, plan: Plan, group: _Group) 
     elif group.by_person:
         mask = selection.mask()
         return [_nearest_people(replica, query[None], plan, mask.copy()) for query in queries]
+    elif selection.is_narrow and not plan.leaves and replica.index.prefers_rows(selection.most, *asked, plan.recall):
+        rows, distances = replica.index.search_rows(queries, selection.rows(), *asked)
     else:
         rows, distances = nearest(replica, queries, plan, selection.mask())
     return list(zip(rows.tolist(), distances.tolist(), strict=True))

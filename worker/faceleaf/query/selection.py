@@ -17,6 +17,7 @@ from faceleaf.store.records import key_of, tag_key
 _NAMED, _UNNAMED = Ranges.of_keys_after(0), Ranges.of_keys([0])
 _SCAN_ABOVE = 1 / 16  # of the rows: reading a column through is then cheaper than picking from it
 _SAMPLE = np.random.default_rng(0).random(256)  # places in the gallery, as shares of its size
+_SAMPLED_FROM = 2048  # rows: a search among fewer is too quick to be worth planning
 
 
 class _InColumn:
@@ -68,21 +69,27 @@ class Selection:
         conditions = list(_conditions(catalog, wanted, named_only))
         self._conditions = sorted(conditions, key=lambda condition: condition.most)
         self.most = self._conditions[0].most if conditions else catalog.size
+        self.is_narrow = self.most <= self._size * _SCAN_ABOVE  # listing its rows costs less than reading columns
 
     @cached_property
     def share(self) -> float:
         """Of the rows, about how many pass. A wrong guess costs time, and changes no answer."""
         shares = [min(1, condition.most / max(1, self._size)) for condition in self._conditions]
-        if len(shares) > 1 and shares[0] > _SCAN_ABOVE:  # conditions often go together, as cameras and times do
-            return max(prod(shares), float(self.passes((_SAMPLE * self._size).astype(np.int64)).mean()))
-        return prod(shares)
+        if len(shares) < 2 or (self.is_narrow and self.most < _SAMPLED_FROM):
+            return prod(shares)
+        # Conditions often go together, as cameras and times do.
+        if self.is_narrow and len(rows := self._conditions[0].candidates()):
+            passing = self.passes(rows[(_SAMPLE * len(rows)).astype(np.int64)]).mean() * len(rows) / self._size
+        else:
+            passing = self.passes((_SAMPLE * self._size).astype(np.int64)).mean()
+        return max(prod(shares), float(passing))
 
     def rows(self) -> Rows:
         """Takes time in proportion to `most`."""
         return distinct(self._passing_candidates())
 
     def mask(self) -> NDArray[np.bool_]:
-        if self.most > self._size * _SCAN_ABOVE:
+        if not self.is_narrow:
             mask = np.ones(self._size, bool)
             for condition in self._conditions:
                 mask &= condition.mask()
