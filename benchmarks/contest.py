@@ -101,10 +101,12 @@ def allowance(level, data):
 def faceleaf_entries(index, data):
     for level in data.levels:
         search = faceleaf_search(index, data, level)
-        for mode in BATCHES:
-            point = {"name": FACELEAF, "family": FACELEAF, "level": level, "mode": mode, "ms": 0.0}
+        reached = recall(search(data.queries), data.truth)
+        for mode, size in BATCHES.items():
+            point = {"name": FACELEAF, "family": FACELEAF, "level": level, "mode": mode, "recall": reached, "ms": 0.0}
             entry = Entry(point, lambda search=search: search, data.queries, allowance(level, data))
-            entry.measure_recall(data.truth)
+            if level == data.target and size == 1:  # batching changes no answer, but the headline should show that
+                entry.measure_recall(data.truth)
             yield entry
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks import datasets, report
 from tests.replica.replicas import Replicated, search_request
 
-SHARES = (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.5, 1)
+SHARES = (0.0001, 0.001, 0.003, 0.01, 0.02, 0.04, 0.1, 0.5, 1)
 TAGGED_SHARES = (0.0001, 0.001, 0.01, 0.1, 1)
 FACES_A_PERSON = 10
 START = 1_700_000_000_000
@@ -121,10 +121,10 @@ def main():
     parts = [
         f"{data.label}, {len(ranks):,} faces, top {datasets.K}. A cell is the time of a filtered search over that of "
         f"an unfiltered one: alone, and (in batches of {BATCH}). {report.machine()}.",
-        measure(replicated, data, ranks, data.max_distance, len(data.queries), 4 * BATCH, clock),
+        measure(replicated, data, ranks, data.max_distance, len(data.queries), 2 * BATCH, clock),
         measure(replicated, data, ranks, np.inf, 4 * BATCH, BATCH, clock),
     ]
-    report.publish("\n\n".join(parts), "benchmarks.md", "filters", options.write)
+    report.publish("\n\n".join(parts), "index-benchmarks.md", "filters", options.write)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@ from benchmarks import growth, index_tables
 from benchmarks.contest import FACELEAF, built, contest
 from benchmarks.curves import draw
 from benchmarks.datasets import TARGETS, add_cache_option, folder_of, load
-from benchmarks.lineup import LINEUP
 from benchmarks.peer_indexes import Ground
 from benchmarks.prepare import prepare_all, prepared
 from benchmarks.report import DOCS, add_write_option, machine, publish
@@ -40,7 +39,6 @@ def measure(cache, name, faces, clock):
         "faces": len(data.vectors),
         "target": data.target,
         "builds": {FACELEAF: build_seconds} | {peer: record["build_seconds"] for peer, record in records.items()},
-        "missing": [peer for peer in LINEUP[name] if peer not in records],
         "points": contest(index, ground, CLOCKS[clock]),
         "growth": growth.growth(cache, data, index, CLOCKS[clock]) if with_growth else None,
         "conditions": f"{machine()}; Faiss {faiss.__version__}; {clock} time",
@@ -55,7 +53,7 @@ def report(cache, faces, write):
     if not results:
         raise SystemExit(f"nothing has been measured in {cache}")
     for marker, text in index_tables.sections(results).items():
-        publish(text, "benchmarks.md", marker, write)
+        publish(text, "index-benchmarks.md", marker, write)
     plot = (DOCS / "images" if write else cache) / "recall-speed.png"
     draw(results, plot)
     print(f"The plot is {plot}")

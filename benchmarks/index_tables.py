@@ -5,20 +5,9 @@ import numpy as np
 from benchmarks.contest import FACELEAF
 from benchmarks.datasets import TARGETS
 from benchmarks.peer_indexes import Exact
-from benchmarks.report import figure, table
+from benchmarks.report import figure, ratio, table
 from benchmarks.tuning import BATCHES, rank
 
-# Alone and batched: times the best peer, which is tuned to just the recall target.
-GOALS = {
-    "real-128": (1, 1),
-    "real-120": (1, 1),
-    "paper-120": (5, 8),
-    "faces-128": (1.2, 2),
-    "faces-512": (1.7, 2.5),
-    "hard-128": (2, 3.5),
-    "hard-512": (2, 3.5),
-    "top10-512": (1.5, 2),
-}
 BUILD_PEER = "HNSW32"
 PERFECT = 0.9999  # where a recall of 1 stands on a scale of nines
 
@@ -57,16 +46,12 @@ def ms_at(result, family, mode, recall):
     return float(np.exp(np.interp(nines(recall), along, np.log([point["ms"] for point in points]))))
 
 
-def times(ratio):
-    return f"{figure(ratio)}×"
-
-
 def headline_row(result, mode):
     ours, peers = at_target(result, FACELEAF, mode), rivals(result, mode)
     best = min(peers, key=lambda point: point["ms"])
     equal = min(ms_at(result, point["family"], mode, ours["recall"]) for point in peers)
+    has_curve = len(curve(result, best["family"], mode)) > 1
     short = ours["recall"] < result["target"]
-    goal = GOALS[result["name"]][list(BATCHES).index(mode)]
     return [
         result["label"],
         BATCHES[mode],
@@ -75,16 +60,15 @@ def headline_row(result, mode):
         f"`{best['name']}`",
         best["ms"],
         f"{best['recall']:.4f}",
-        f"**{times(best['ms'] / ours['ms'])}**",
-        times(equal / ours["ms"]),
-        f"{goal}×, {'met' if best['ms'] / ours['ms'] >= goal and not short else 'missed'}",
-        times(at_target(result, Exact.family, mode)["ms"] / ours["ms"]),
+        f"**{ratio(best['ms'] / ours['ms'])}**",
+        ratio(equal / ours["ms"]) if has_curve else None,
+        ratio(at_target(result, Exact.family, mode)["ms"] / ours["ms"]),
     ]
 
 
 def headline(results):
     headers = ["Workload", "Batch", "Faceleaf, ms", "Recall", "Best peer", "Peer, ms", "Recall"]
-    headers += ["Speed-up at the target", "Speed-up at equal recall", "Goal", "Speed-up over exact"]
+    headers += ["Speed-up", "At equal recall", "Over exact search"]
     rows = [headline_row(result, mode) for result in results for mode in BATCHES]
     absent = [f"`{name}`" for name in TARGETS if name not in {result["name"] for result in results}]
     note = f"Not measured: {', '.join(absent)}. " if absent else ""
@@ -94,7 +78,7 @@ def headline(results):
 def family_cell(result, family):
     points = [at_target(result, family, mode) for mode in BATCHES]
     if None in points:
-        return "not measured"
+        return None
     reached = min(point["recall"] for point in points)
     speeds = " / ".join(figure(point["ms"]) for point in points)
     return speeds + (f" (recall {reached:.3f})" if reached < result["target"] else "")
@@ -107,40 +91,25 @@ def by_family(results):
 
 
 def lineup(results):
-    def listed(names):
-        return " ".join(f"`{name}`" for name in names if name != FACELEAF)
-
-    rows = [[f"`{result['name']}`", listed(result["builds"]), listed(result["missing"])] for result in results]
-    return table(["Workload", "Built and tuned", "Not measured"], rows)
+    rows = [
+        [f"`{result['name']}`", " ".join(f"`{name}`" for name in result["builds"] if name != FACELEAF)]
+        for result in results
+    ]
+    return table(["Workload", "Peers measured"], rows)
 
 
 def growth(result):
     grown, builds = result["growth"], result["builds"]
     sizes = f"{result['faces']:,} faces against {grown['small_faces']:,}"
-
-    def row(measure, first, second, bound, goal):
-        if second is None:
-            return [measure, first, "not measured", None, f"{bound} {goal}×"]
-        met = first / second <= goal if bound == "at most" else first / second >= goal
-        return [measure, first, second, times(first / second), f"{bound} {goal}×, {'met' if met else 'missed'}"]
-
     rows = [
-        row(f"Build, CPU s: Faceleaf against {BUILD_PEER}", builds[FACELEAF], builds.get(BUILD_PEER), "at most", 0.25),
-        row(f"Build, CPU s: {sizes}", builds[FACELEAF], grown["small_build_seconds"], "at most", 15),
-        *(
-            row(f"Search {mode}, ms: {sizes}", ms["large"], ms["small"], "at most", 8)
-            for mode, ms in grown["search"].items()
-        ),
-        row(
-            "Search batched, ms: one thread against two",
-            grown["threads"]["one"],
-            grown["threads"]["two"],
-            "at least",
-            1.7,
-        ),
+        (f"Build, CPU s: {sizes}", builds[FACELEAF], grown["small_build_seconds"]),
+        *((f"Search {mode}, ms: {sizes}", ms["large"], ms["small"]) for mode, ms in grown["search"].items()),
+        ("Search batched, ms: one thread against two", grown["threads"]["one"], grown["threads"]["two"]),
     ]
-    recall = f"Recall on {grown['small_faces']:,} faces is {grown['small_recall']:.4f}."
-    return f"{table([result['label'], 'First', 'Second', 'Ratio', 'Goal'], rows)}\n\n{recall}"
+    if BUILD_PEER in builds:
+        rows.append((f"Build, CPU s: Faceleaf against {BUILD_PEER}", builds[FACELEAF], builds[BUILD_PEER]))
+    text = table([result["label"], "First", "Second", "Ratio"], [[*row, ratio(row[1] / row[2])] for row in rows])
+    return f"{text}\n\nRecall on {grown['small_faces']:,} faces is {grown['small_recall']:.4f}. {result['conditions']}."
 
 
 def sections(results):
