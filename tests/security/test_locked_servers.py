@@ -200,6 +200,8 @@ def test_grant_gives_the_sheets_acls_and_only_an_administrator_may(site):
 
     assert "+script|load" in site.admin.run("grant", "User:granted", "restorer").stdout
     assert wait_for(lambda: acls_held_by("granted") == acls_held_by("restorer")) and acls_held_by("granted")
+    site.admin.run("grant", "door", "sighting-sender")
+    assert [operation for operation, _ in wait_for(lambda: acls_held_by("door"))] == [ACLOperation.WRITE]
     assert "takes the ACL Alter" in site.camera.run("grant", "camera", "worker", status=1).stderr
     assert "stands for everyone" in site.admin.run("grant", "*", "camera", status=1).stderr
 

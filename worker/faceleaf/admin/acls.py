@@ -39,6 +39,7 @@ def roles(gallery: str) -> dict[str, Role]:
 
     return {
         "camera": role("camera, which sends faces and sightings", Acl("Write", [names.events, names.sightings])),
+        "sighting-sender": role("sender of sightings, which can change no face", Acl("Write", [names.sightings])),
         "checked-writer": role(
             "checked writer, optional for any sender: it learns of its own refused writes",
             Acl("Read", [names.settings, names.rejected]),

@@ -17,8 +17,8 @@ def command(settings: Settings, user: str, roles: tuple[str, ...]) -> None:
     Run it as a Kafka administrator. It takes no ACL away, and is harmless to repeat. If the roles need Redis, it prints
     the rule for their Redis account.
 
-    The roles are camera, checked-writer, searcher, monitor, worker, sliced-worker, pattern-worker, configurer,
-    restorer, gateway and key-admin. `faceleaf create --print-topics` lists the ACLs of each.
+    The roles are camera, sighting-sender, checked-writer, searcher, monitor, worker, sliced-worker, pattern-worker,
+    configurer, restorer, gateway and key-admin. `faceleaf create --print-topics` lists the ACLs of each.
 
     \b
     Example:
