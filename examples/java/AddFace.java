@@ -14,7 +14,7 @@ public class AddFace {
         var kafka = System.getenv().getOrDefault("FACELEAF_KAFKA", "127.0.0.1:9092");
         Map<String, Object> servers = Map.of("bootstrap.servers", kafka); // and your TLS and SASL properties
         var gallery = System.getenv().getOrDefault("FACELEAF_GALLERY", "faces");
-        var model = System.getenv("FACELEAF_MODEL"); // for a gallery that was created with --model
+        var model = System.getenv("EMBEDDING_MODEL"); // for a gallery that was created with --model
 
         var numbers = args[2].split(",");
         var vector = ByteBuffer.allocate(4 * numbers.length).order(ByteOrder.LITTLE_ENDIAN); // not Java's default

@@ -23,7 +23,7 @@ public class FindFace {
         var kafka = System.getenv().getOrDefault("FACELEAF_KAFKA", "127.0.0.1:9092");
         Map<String, Object> servers = Map.of("bootstrap.servers", kafka); // and your TLS and SASL properties
         var gallery = System.getenv().getOrDefault("FACELEAF_GALLERY", "faces");
-        var model = System.getenv("FACELEAF_MODEL"); // for a gallery that was created with --model
+        var model = System.getenv("EMBEDDING_MODEL"); // for a gallery that was created with --model
         var json = new JsonMapper();
 
         var vector = Arrays.stream(args[0].split(",")).mapToDouble(Double::parseDouble).toArray();

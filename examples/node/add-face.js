@@ -1,7 +1,7 @@
 // Usage: node add-face.js ID PERSON 0.1,0.2,... Prints the event's PARTITION:OFFSET.
 import { Producer, stringSerializers } from "@platformatic/kafka";
 
-const { FACELEAF_KAFKA: servers = "127.0.0.1:9092", FACELEAF_GALLERY: gallery = "faces", FACELEAF_MODEL: model } = process.env;
+const { FACELEAF_KAFKA: servers = "127.0.0.1:9092", FACELEAF_GALLERY: gallery = "faces", EMBEDDING_MODEL: model } = process.env;
 const [id, person, numbers] = process.argv.slice(2);
 const face = { id, person, vector: numbers.split(",").map(Number), model, seen_at: Date.now() };
 

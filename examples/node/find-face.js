@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { on } from "node:events";
 import { Consumer, Producer, stringDeserializers, stringSerializers } from "@platformatic/kafka";
 
-const { FACELEAF_KAFKA: servers = "127.0.0.1:9092", FACELEAF_GALLERY: gallery = "faces", FACELEAF_MODEL: model } = process.env;
+const { FACELEAF_KAFKA: servers = "127.0.0.1:9092", FACELEAF_GALLERY: gallery = "faces", EMBEDDING_MODEL: model } = process.env;
 const [numbers, ...positions] = process.argv.slice(2);
 const request = {
   vector: numbers.split(",").map(Number),

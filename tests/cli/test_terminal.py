@@ -30,7 +30,7 @@ def gallery(new_module_gallery):
 
 def test_status_shows_the_gallery_and_its_worker(gallery):
     shown = wait_for(lambda: "all     ready" in (text := gallery.run("status").stdout) and text)
-    assert rf"{gallery.name}: 16 numbers, cosine, model m\x1b[2J[bold], threshold 0.5" in shown
+    assert rf"{gallery.name}: 16 numbers, cosine, model m\x1b[2J[bold], max_distance 0.5 (min_similarity 0.5)" in shown
     assert "Faces    20\n" in shown
     assert f":{gallery.workers[0].pid} " in shown
 

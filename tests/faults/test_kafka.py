@@ -61,7 +61,9 @@ def test_a_gallery_works_without_the_optional_settings_and_doctor_names_what_is_
 
 def test_create_says_what_it_needs_of_a_host_that_forbids_a_needed_setting(fleet):
     with Gallery(fleet.gallery.settings.model_copy(update={"gallery": "strict"}), None) as gallery:
-        error = " ".join(gallery.run("create", "--dim", 4, "--metric", "l2", "--max-distance", 1, status=1).stderr.split())
+        error = " ".join(
+            gallery.run("create", "--dim", 4, "--metric", "l2", "--max-distance", 1, status=1).stderr.split()
+        )
     for words in ("cannot be set on this plan", "administrator", "message.timestamp.type=LogAppendTime"):
         assert words in error
 

@@ -212,7 +212,7 @@ def test_every_query_appears_in_each_output_and_text_stays_text(gallery, lookali
     arguments = "search", saved("q.jsonl", json_lines(queries)), *MODEL
     table = gallery.run(*arguments, status=3)
     assert "q.jsonl, row 2: " in table.stderr
-    assert "\x1b" not in table.stdout and "(no match within 0.01)" in table.stdout.splitlines()[-1]
+    assert "\x1b" not in table.stdout and "(no match within distance 0.01)" in table.stdout.splitlines()[-1]
 
     rows = list(csv.DictReader(io.StringIO(gallery.run(*arguments, "--csv", status=3).stdout)))
     assert [(row["query"], row["id"]) for row in rows] == [*(("007", f"s{n}") for n in range(4)), ("x", "")]

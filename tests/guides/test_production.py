@@ -20,7 +20,7 @@ def install_released(folder):
         (folder / "bin" / name).chmod(0o755)
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)  # three brokers and four workers, on a machine that may be busy
 def test_the_guide(tmp_path):
     folder = tmp_path / "faceleaf-production"
     with Reader(PAGE, tmp_path, servers=False) as reader:

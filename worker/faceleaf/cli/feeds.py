@@ -25,11 +25,14 @@ class Following(NamedTuple):
 
     def show(self, entries: Iterator[Entry], line: Callable[[Entry], str]) -> None:
         with suppress(KeyboardInterrupt):
+            entry = None
             for entry in islice(entries, self.most):
                 if self.as_json:
                     print_json(msgspec.to_builtins(entry))
                 else:
                     click.echo(printable(line(entry)))
+            if entry is None:
+                click.echo("there were none", err=True)
 
 
 def feed_options(function: Callable[..., None]) -> Callable[..., None]:

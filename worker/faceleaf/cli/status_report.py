@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from faceleaf.admin.status import Status
 from faceleaf.cli.output import printable
+from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.store.registry import WorkerReport
 
 _UNITS = (("days", 86_400), ("h", 3600), ("min", 60))
@@ -12,10 +13,9 @@ _UNITS = (("days", 86_400), ("h", 3600), ("min", 60))
 def lines(status: Status, now: float, changes_a_second: float | None = None) -> list[str]:
     settings = status.settings
     model = f", model {settings.model}" if settings.model else ""
-    threshold = "no threshold" if settings.max_distance is None else f"threshold {settings.max_distance:g}"
     pace = "" if changes_a_second is None else f", {changes_a_second:,.0f} changes a second"
     rows = [
-        ("Gallery", f"{status.gallery}: {settings.dim} numbers, {settings.metric}{model}, {threshold}"),
+        ("Gallery", f"{status.gallery}: {settings.dim} numbers, {settings.metric}{model}, {_threshold(settings)}"),
         ("Faces", f"{status.faces:,}{pace}"),
         ("Lag", f"{status.lag:,} {'record' if status.lag == 1 else 'records'}"),
         ("Index", _index(status, now)),
@@ -39,6 +39,13 @@ def lines(status: Status, now: float, changes_a_second: float | None = None) -> 
     return found
 
 
+def _threshold(settings: GallerySettings) -> str:
+    if (distance := settings.max_distance) is None:
+        return "no threshold"
+    similarity = f" (min_similarity {round(1 - distance, 9):g})" if settings.metric == "cosine" else ""
+    return f"max_distance {distance:g}{similarity}"
+
+
 def _index(status: Status, now: float) -> str:
     if not status.last_rebuild_at:
         return "none yet; searches are exact"
@@ -58,7 +65,8 @@ def _workers(status: Status) -> Iterator[str]:
     width = max((len(worker.name) for worker in status.workers), default=0)
     for worker in status.workers:
         state = "ready" if worker.ready else "not ready"
-        line = f"{worker.name:<{width}}  {worker.role:<6}  {state:<9}  {worker.version}  generation {worker.generation}"
+        line = f"{worker.name:<{width}}  role {worker.role:<6}  {state:<9}  version {worker.version}"
+        line += f"  generation {worker.generation}"
         line += f"  slice {worker.part}" if worker.slices > 1 else ""
         yield line + _recall(worker, status.settings.recall) + (f"  ({worker.doing})" if worker.doing else "")
 

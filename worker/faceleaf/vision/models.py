@@ -64,8 +64,8 @@ def _download(repository: str, stem: str) -> Path:
     try:
         return Path(hf_hub_download(repository, name))
     except Exception as error:  # the kinds differ between the hub's versions and HTTP libraries
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        cause = str(error.__cause__ or error).strip().partition("\n")[0].removesuffix(": None.")
         raise SetupError(
             f"cannot download {name} from https://huggingface.co/{repository} ({cause}); "
-            "put YuNet and SFace in a folder and name it with --models"
+            f"put {YUNET[1]}.onnx and {SFACE[1]}.onnx in a folder, and name it with FACELEAF_MODELS or --models"
         ) from None

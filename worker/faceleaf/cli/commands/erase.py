@@ -127,7 +127,7 @@ def _awaits_input() -> bool:
 
 def _summarize(receipt: Receipt, declined: int) -> None:
     unnamed = sum(face.person is None for face in receipt.faces)
-    also = f" and {unnamed:,} unnamed ones" if unnamed else ""
+    also = f" and {unnamed:,} without a name" if unnamed else ""
     click.echo(f"erased {len(receipt.faces) - unnamed:,} faces of {printable(receipt.person)}{also}", err=True)
     if receipt.watchlists:
         warn(f"taken off the watchlists: {', '.join(receipt.watchlists)}")

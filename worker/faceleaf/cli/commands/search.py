@@ -107,7 +107,7 @@ def _print(answers: Iterable[Answer], output: Output, *more_columns: str) -> Non
 def _rows(answers: Iterable[Answer], output: Output) -> Iterator[dict[str, Any]]:
     for query, box, reply in answers:
         if not reply.matches:
-            within = "" if reply.max_distance in (None, inf) else f" within {reply.max_distance:g}"
+            within = "" if reply.max_distance in (None, inf) else f" within distance {reply.max_distance:g}"
             yield {"query": query, "box": box, "id": f"(no match{within})" if output == "table" else None}
         for rank, match in enumerate(reply.matches, 1):
             yield {"query": query, "box": box, "rank": rank, **msgspec.structs.asdict(match)}

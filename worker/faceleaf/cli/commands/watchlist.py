@@ -87,7 +87,7 @@ def show(settings: Settings, output: Output) -> None:
 
 
 def _report(done: str, people: tuple[str, ...], faces: int) -> None:
-    click.echo(printable(f"{done}: {faces:,} of {faces:,} faces; people: {len(set(people)):,}"))
+    click.echo(printable(f"{done}: {', '.join(dict.fromkeys(people))}; their faces: {faces:,}"))
 
 
 def _rows(client: Client) -> Iterator[dict[str, Any]]:
