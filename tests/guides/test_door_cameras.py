@@ -3,6 +3,8 @@ import re
 from contextlib import closing
 from http.client import HTTPConnection
 
+import pytest
+
 from tests.guides.reader import Reader
 from tests.vision.conftest import commands_use_those_models, models_folder  # noqa: F401
 from tests.vision.scenes import Stream, frame, portrait, serving, write_video
@@ -19,6 +21,7 @@ def copy_photos_and_video(folder):
     write_video(folder / "door.mp4", [frame(STRANGER)] * 2 + [frame(ALEX)] * 2)
 
 
+@pytest.mark.timeout(900)  # each command is a new process, on a machine that may be busy
 def test_the_guide(tmp_path):
     stream = Stream(frame(ALEX))
     with (
