@@ -4,6 +4,7 @@ import pytest
 
 from faceleaf.kafka.records import NO_TOPIC_ID
 from tests.faults.rig import faults
+from tests.faults.rig.brokers import ask_kafka
 from tests.faults.rig.other_kafkas import old_kafka
 
 
@@ -29,25 +30,26 @@ def test_it_serves_and_doctor_says_that_it_has_no_topic_ids(fleet):
     gallery.run("status")
 
 
+def test_workers_outlast_a_restarted_broker_that_knows_of_no_topic_at_first(fleet, kafka):
+    faults.restart_broker(fleet, kafka, "stop")
+    fleet.eventually(lambda: ask_kafka(kafka.bootstrap, lambda admin: admin.list_topics()))
+    fleet.verify()
+
+
 @pytest.mark.parametrize(
     "fault",
-    [
-        lambda fleet, _: faults.kill_worker(fleet, "stored"),
-        lambda fleet, _: faults.join_and_leave(fleet, place=1),
-        lambda fleet, _: faults.flush(fleet),
-        lambda fleet, kafka: faults.restart_broker(fleet, kafka, "stop"),
-    ],
-    ids=["worker-killed", "workers-join-and-leave", "redis-flushed", "broker-restarted"],
+    [lambda fleet: faults.kill_worker(fleet, "stored"), lambda fleet: faults.join_and_leave(fleet, 1), faults.flush],
+    ids=["worker-killed", "workers-join-and-leave", "redis-flushed"],
 )
-def test_a_fault_heals(fleet, kafka, fault):
+def test_a_fault_heals(fleet, fault):
     with fleet.under_traffic():
-        fault(fleet, kafka)
+        fault(fleet)
 
 
 def test_a_gallery_is_exported_restored_and_dropped(fleet, tmp_path):
     gallery, snapshot = fleet.gallery, tmp_path / "snapshot"
     gallery.run("export", snapshot)
-    gallery.run("restore", snapshot, "--replace", "--yes")
+    gallery.run("restore", snapshot, "--replace")
     fleet.verify()
     fleet.remove(*fleet.workers)
     gallery.run("drop", "--yes")

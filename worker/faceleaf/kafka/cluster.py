@@ -27,6 +27,7 @@ class Cluster:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._reachable = settings
+        self._seen_topics: set[str] = set()
         self._administrator: Reconnecting[Administrator] = Reconnecting(self._open_administrator)
         self._lookup = Reconnecting[OffsetLookup](lambda: backend(settings).BackendOffsets(self._reachable))
         self._administrator.attempt(lambda _: None)  # a wrong address or password shows here
@@ -34,7 +35,7 @@ class Cluster:
     def _open_administrator(self) -> "Administrator":
         from faceleaf.kafka.kafka_python.administrator import Administrator  # slow to import
 
-        admin = Administrator(self._reachable)
+        admin = Administrator(self._reachable, self._seen_topics)
         # From now on the brokers that it saw count too, since the only bootstrap server may be the one that dies.
         servers = dict.fromkeys([*self.settings.kafka_servers, *admin.brokers])
         self._reachable = self.settings.model_copy(update={"kafka": ",".join(servers)})

@@ -26,15 +26,19 @@ from faceleaf.settings import Settings
 
 _SPECS = {LATEST: OffsetSpec.LATEST, EARLIEST: OffsetSpec.EARLIEST}
 _BROKERS_CHOICE = -1
+_WITHOUT_ZOOKEEPER = (4,)
 
 
 class Administrator:
     """Makes one attempt at each call of `Cluster`. It is also this back end's `OffsetLookup`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, seen: set[str] | None = None) -> None:
+        """`seen` holds the topics that were found so far. It outlasts this connection."""
         self._settings = settings
+        self._seen = set() if seen is None else seen
         network = Network()
         self._admin = connect(KafkaAdminClient, settings, network)
+        self._may_use_zookeeper = network.broker_version() < _WITHOUT_ZOOKEEPER
         self.brokers = [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in network.brokers()]
 
     def close(self) -> None:
@@ -48,6 +52,7 @@ class Administrator:
         for found in described.values():
             if isinstance(found, FaceleafError) and not errors.is_final(found):
                 raise found
+        self._seen.update(name for name, found in described.items() if isinstance(found, Topic))
         return described
 
     def offsets(self, topic: str, times_ms: Mapping[int, int]) -> dict[int, int]:
@@ -116,6 +121,7 @@ class Administrator:
             self._admin.wait_for_topics([name])
 
     def delete_topics(self, names: list[str]) -> None:
+        self._seen.difference_update(names)
         with translated(self._settings):
             answers = self._admin.delete_topics(names, raise_errors=False)["topics"]
         for answer in answers:
@@ -138,8 +144,17 @@ class Administrator:
         """From one topic's part of a response."""
         if not answer["error_code"]:
             return None
+        if answer["error_code"] == UnknownTopicOrPartitionError.errno and self._is_forgotten(answer["name"]):
+            return errors.failed(self._settings, f"a broker that is starting does not know {answer['name']} yet")
         words = ": ".join(filter(None, [answer["name"], answer.get("error_message")]))
         return translate(self._settings, for_code(answer["error_code"])(words), answer["name"])
+
+    def _is_forgotten(self, topic: str) -> bool:
+        """With ZooKeeper, a restarted broker knows of no topic at all until the controller has told it."""
+        if not (self._may_use_zookeeper and topic in self._seen):
+            return False
+        names = self.topic_names()
+        return not names or topic in names
 
 
 def _bindings(principal: str, acl: Acl) -> list[ACL]:

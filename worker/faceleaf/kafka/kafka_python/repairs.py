@@ -95,6 +95,11 @@ class Network:
         assert self._connections
         return [(broker.host, broker.port) for broker in self._connections.cluster.brokers()]
 
+    def broker_version(self) -> tuple[int, ...]:
+        """As inferred from the requests that the broker supports."""
+        assert self._connections
+        return tuple(self._connections.broker_version or ())
+
     def topic_id(self, name: str) -> object:
         """As of the last metadata, or None."""
         assert self._connections
