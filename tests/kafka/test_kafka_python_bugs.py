@@ -3,10 +3,11 @@
 import socket
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer
-from kafka.errors import CorruptRecordError, KafkaTimeoutError
+from kafka.errors import CorruptRecordError, KafkaTimeoutError, TopicAuthorizationFailedError
 from kafka.net.compat import KafkaNetClient
 from kafka.record.default_records import DefaultRecordBatch
 
@@ -30,6 +31,11 @@ def test_an_odd_header_name_or_unused_attribute_passes_for_corruption(monkeypatc
     monkeypatch.setattr(DefaultRecordBatch, "_read_msg", repairs.read_record_strictly)
     with pytest.raises(CorruptRecordError):
         list(DefaultRecordBatch(batch))
+
+
+def test_a_forbidden_topic_keeps_a_member_from_seeing_new_metadata():
+    with pytest.raises(TopicAuthorizationFailedError):
+        repairs.note_metadata_strictly(None, SimpleNamespace(unauthorized_topics={"forbidden"}))
 
 
 def test_a_failed_bootstrap_hides_its_cause_and_leaves_a_thread(silent_server):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer
+from kafka.coordinator.consumer import ConsumerCoordinator
 from kafka.errors import (
     CorruptRecordError,
     KafkaConnectionError,
@@ -167,3 +168,17 @@ def _read_record(batch: Any) -> Any:
 
 
 DefaultRecordBatch._read_msg = _read_record
+
+note_metadata_strictly = ConsumerCoordinator._handle_metadata_update
+
+
+def _note_metadata(coordinator: Any, cluster: Any) -> None:
+    """While a topic is forbidden, kafka-python raises here, where nobody hears it, and misses changes to others."""
+    forbidden, cluster.unauthorized_topics = cluster.unauthorized_topics, set()
+    try:
+        note_metadata_strictly(coordinator, cluster)
+    finally:
+        cluster.unauthorized_topics = forbidden
+
+
+ConsumerCoordinator._handle_metadata_update = _note_metadata
