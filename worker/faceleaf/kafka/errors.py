@@ -51,7 +51,8 @@ def cannot_connect(settings: Settings, cause: object, kind: type[KafkaFailure] =
 
 
 def denied(cause: object) -> Denied:
-    return Denied(f"Kafka denied access ({cause}); `faceleaf create --print-topics` lists the ACLs")
+    way_out = "`faceleaf create --print-topics` lists the ACLs, and `faceleaf grant` sets them"
+    return Denied(f"Kafka denied access ({cause}); {way_out}")
 
 
 def refused(cause: object) -> Refused:

@@ -93,6 +93,8 @@ class SecureCluster(ExitStack):
             "ssl.truststore.location": self._authority,
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:faceleaf-admin",
+            "default.replication.factor": 3,
+            "min.insync.replicas": 2,
             "auto.create.topics.enable": False,
             # Kafka's defaults suit larger machines, and only make the start slower here.
             "offsets.topic.num.partitions": 3,
