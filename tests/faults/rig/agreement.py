@@ -53,7 +53,7 @@ def check_rejections(fleet):
 
 
 def check_index(fleet):
-    """Each face is in the leaves that its own vector leads to, and planned searches find them at the recall target."""
+    """Each face is in the leaves that its own vector leads to, and planned searches find every one."""
     traffic = fleet.traffic
     faces = {face_id: as_vector(face.vector) for face_id, face in traffic.model.faces.items()}
     faces |= {face_id: as_vector(face.vector) for face_id, face in list(traffic.bulk_model.faces.items())[::50]}
@@ -65,9 +65,7 @@ def check_index(fleet):
 
     lost = missed(list(faces), max_distance=NEAR)
     assert not missed(lost, leaves=1), f"the leaves lack some of {lost}"
-    assert len(lost) <= (1 - fleet.head().settings.recall) * len(faces), (
-        f"the index misses {lost} of {len(faces)} faces"
-    )
+    assert not lost, f"the index misses {lost} of {len(faces)} faces"
 
 
 def assert_same(found, wanted):
