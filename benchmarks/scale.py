@@ -17,7 +17,7 @@ from confluent_kafka import Producer
 from benchmarks import datasets
 from benchmarks.echo import BareCaller
 from benchmarks.report import add_write_option, figure, machine, publish, ratio, table, timed
-from benchmarks.stage import ECHO, NEVER, cpu_seconds, galleries, memory, rebuild
+from benchmarks.stage import ECHO, NEVER, compile_kernels, cpu_seconds, galleries, memory, rebuild, rows_of
 from faceleaf.local import Child
 from faceleaf.protocol import codec
 from faceleaf.store import Store
@@ -194,11 +194,8 @@ def with_cpu(workers, work, count):
 
 
 def recall_of(replies, data):
-    rows = np.full_like(data.truth, -1)
-    for found, reply in zip(rows, replies, strict=True):
-        matches = codec.decode(reply).messages[0]["matches"]
-        found[: len(matches)] = [int(match["id"].removeprefix("face-")) for match in matches]
-    return datasets.recall(rows, data.truth)
+    ids = [[match["id"] for match in codec.decode(reply).messages[0]["matches"]] for reply in replies]
+    return datasets.recall(rows_of(ids, datasets.K), data.truth)
 
 
 def serve_in_slices(gallery, slices, data):
@@ -285,6 +282,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"there is no part {unknown.pop()}")
+    compile_kernels()
     for name in options.parts or PARTS:
         with galleries() as named:  # new servers, so that one part's topics do not slow the next
             text = PARTS[name](named, options)
