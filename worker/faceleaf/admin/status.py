@@ -30,8 +30,10 @@ class Status:
     missing_slices: list[str]  # without a ready worker, while no set of slices is whole
 
 
-def read_status(cluster: Cluster, store: Store, ends: Mapping[int, int] | None = None) -> Status:
-    """`ends` are those of the events topic, for a caller that has just asked for them."""
+def read_status(
+    cluster: Cluster, store: Store, ends: Mapping[int, int] | None = None, redis_memory: tuple[int, int] | None = None
+) -> Status:
+    """The ends of the events topic, and `safety.fullest`, may come from a caller that has just asked for them."""
     if ends is None:
         ends = cluster.ends(cluster.topic(Topics(store.gallery).events))
     head, states = store.head(), store.states()
@@ -53,7 +55,7 @@ def read_status(cluster: Cluster, store: Store, ends: Mapping[int, int] | None =
         last_rebuild_seconds=head.built.seconds or None,
         last_export_at=head.exported_at,
         threshold_outgrown=calibrated is not None and faces >= 2 * calibrated,
-        redis_full=safety.why_full(*safety.fullest(store.redis)),
+        redis_full=safety.why_full(*(redis_memory or safety.fullest(store.redis))),
         settings=head.settings,
         workers=workers,
         missing_slices=lacking,

@@ -28,7 +28,14 @@ _QUANTILES = (0.5, 0.99, 1.0)
 class Reporter:
     """Reports every two to six seconds, and at once when the worker becomes ready or stops being so."""
 
-    def __init__(self, cluster: Cluster, gallery: GalleryState, describe: Callable[[], WorkerReport]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        gallery: GalleryState,
+        describe: Callable[[], WorkerReport],
+        redis_memory: Callable[[], tuple[int, int]],
+    ) -> None:
+        self._redis_memory = redis_memory
         self._cluster = cluster
         self._gallery = gallery
         self._describe = describe
@@ -66,11 +73,11 @@ class Reporter:
 
     def _read_gauges(self) -> None:
         store, metrics = self._gallery.metadata.current().store, self._gallery.metrics
-        used, limit = safety.fullest(store.redis)
+        used, limit = self._redis_memory()
         self._gallery.why_redis_is_full = safety.why_full(used, limit)
         metrics.redis_used.set(used)
         metrics.redis_limit.set(limit)
-        _show_gallery(metrics, read_status(self._cluster, store, self._gallery.ends))
+        _show_gallery(metrics, read_status(self._cluster, store, self._gallery.ends, (used, limit)))
         if replica := self._gallery.replica:
             _show_index(metrics, replica)
 
@@ -103,5 +110,6 @@ def _show_index(metrics: Metrics, replica: Replica) -> None:
         replica.slow.release()
     metrics.leaves.set(len(sizes))
     metrics.index_bytes.set(held)
-    for quantile, size in zip(_QUANTILES, np.quantile(sizes, _QUANTILES), strict=True):
+    places = np.multiply(_QUANTILES, len(sizes) - 1)  # `np.quantile` is slow on so few numbers
+    for quantile, size in zip(_QUANTILES, np.interp(places, np.arange(len(sizes)), np.sort(sizes)), strict=True):
         metrics.leaf_size.labels(f"{quantile:g}").set(size)

@@ -2,13 +2,16 @@
 
 import os
 import socket
+import time
 from functools import cached_property
 from importlib.metadata import version
+from math import inf
 from typing import Literal
 
 from faceleaf.kafka import Cluster, Producer, SharedProducer
 from faceleaf.replica.breaker import Breaker
 from faceleaf.settings import Settings
+from faceleaf.store import safety
 from faceleaf.store.connect import connect
 from faceleaf.store.registry import WorkerReport
 from faceleaf.worker.alerts.sightings import AlertHelpers
@@ -42,6 +45,7 @@ class Resources:
         self.builders = Turns()
         self.alert_helpers = AlertHelpers()
         self._owner = owner
+        self._redis_memory, self._redis_memory_until = (0, 0), -inf
         self._loops: dict[str, ConsumerLoop] = {}
 
     @cached_property
@@ -51,6 +55,12 @@ class Resources:
     @cached_property
     def reply_producer(self) -> Producer:
         return open_reply_producer(self.settings)
+
+    def redis_memory(self) -> tuple[int, int]:
+        """`safety.fullest`. It is the same for every gallery, so they share a reading."""
+        if (now := time.monotonic()) >= self._redis_memory_until:
+            self._redis_memory, self._redis_memory_until = safety.fullest(self.redis), now + self.fleet.pace / 3
+        return self._redis_memory
 
     def loop(self, part: str, group: str) -> ConsumerLoop:
         if group not in self._loops:

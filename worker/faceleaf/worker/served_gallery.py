@@ -88,7 +88,7 @@ class ServedGallery:
         self._expose()
         self._run(resources.background, "gallery", self._refresh)
         self._run(resources.background, "kafka", EndsSampler(self._cluster, gallery).step, gallery.sample_wanted)
-        reporter = Reporter(self._cluster, gallery, lambda: self._describe(why_not_ready()))
+        reporter = Reporter(self._cluster, gallery, lambda: self._describe(why_not_ready()), resources.redis_memory)
         self._run(resources.consumers, "report", reporter.step, close=self._sign_off)
         if self._role != "search":
             self._start_ingest()
