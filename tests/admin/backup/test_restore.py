@@ -66,8 +66,8 @@ def test_a_snapshot_taken_under_load_and_a_replay_give_the_same_gallery(new_gall
     expected = faces_of(gallery)
 
     delete_keys(gallery.redis, gallery.name)
-    wait_for(lambda: worker.get("/readyz")[0] == 503)
     assert "will replay" in gallery.run("restore", path).stdout
+    wait_for(lambda: worker.metric("faceleaf_mirror_loads_total") == 2)  # until then, the old replica may answer
     assert client.describe().faces == len(expected)
     assert faces_of(gallery) == expected
     assert client.search(FACES[3999]).matches[0].id == "3999"

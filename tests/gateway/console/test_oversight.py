@@ -18,6 +18,7 @@ def test_health_rejections_and_the_audit_log(desk, gallery, client, manager):
     expect(desk.main.get_by_role("table").or_(desk.main.get_by_text("Nothing was refused"))).to_be_visible()
     gallery.send({"id": MARKUP, "vector": [1, 2], "model": "sface"})
     client.catch_up()
+    client.sync()
     desk.press("Refresh")
     expect(desk.main.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("of the wrong size")
     desk.check_layout("rejections")
