@@ -38,12 +38,14 @@ class Reconnecting(Generic[Client]):
             return ask(client)
 
     def call(self, ask: Callable[[Client], Result]) -> Result:
-        deadline = time.monotonic() + timeouts.CALL - timeouts.REQUEST
+        """The last attempt begins after Kafka has noticed a frozen broker: any earlier one may be sent to it."""
+        last_from = time.monotonic() + timeouts.CALL - timeouts.REQUEST
         while True:
+            is_last = time.monotonic() >= last_from
             try:
                 return self.attempt(ask)
             except errors.KafkaFailure as error:
-                if errors.is_final(error) or self._closed or time.monotonic() >= deadline:
+                if errors.is_final(error) or self._closed or is_last:
                     raise
             time.sleep(_PAUSE_SECONDS)
 
