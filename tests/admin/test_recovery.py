@@ -209,10 +209,13 @@ def test_faces_that_the_events_topic_never_held_are_not_lost_silently(new_galler
     assert all(state.ordering.has_gap for state in gallery.store().states())
 
 
-def test_losing_redis_and_the_events_topic_does_not_give_an_empty_gallery_silently(new_gallery):
+@pytest.mark.parametrize("made_again_by", ["create", "an administrator"])
+def test_losing_redis_and_the_events_topic_does_not_give_an_empty_gallery_silently(new_gallery, made_again_by):
     gallery = new_gallery().create(partitions=1)
     gallery.cluster.delete_topics([gallery.topics.events])
     wait_for(lambda: not gallery.cluster.existing([gallery.topics.events]))
+    if made_again_by != "create":
+        topics.create_missing(gallery.cluster, topics.plans(gallery.name, 1))
     flush(gallery)
     for _ in range(2):  # the first has made the topic again
         assert "--accept-loss" in gallery.run("create", status=1).stderr

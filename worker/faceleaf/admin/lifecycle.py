@@ -50,7 +50,7 @@ def create(
         _history(cluster, wanted)  # so that a refusal makes no topic
     lost_events = not cluster.existing([Topics(gallery).events]) and settings_topic.read_history(cluster)
     prepare_servers(cluster, redis, partitions)
-    if lost_events:
+    if lost_events:  # an old broker has no topic ids that would show it later
         erasures_topic.note_gap(cluster)
     if exists:
         return _repair(cluster, Store.open(cluster.settings, redis), accept_loss)
@@ -61,7 +61,7 @@ def create(
         if _check_same(redis, gallery, wanted):
             return False
         history, erasures = _history(cluster, wanted), durability.salted(erasures_topic.read(cluster))
-        durability.keep(cluster, history, erasures)
+        durability.keep(cluster, history, erasures, topic.id)
         lock.reacquire()
         delete_keys(redis, gallery)  # what an interrupted drop or restore left
         _start_empty(store := Store.draft(redis, gallery, history, erasures.salt), replay, erasures.records)

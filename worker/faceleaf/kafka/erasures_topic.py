@@ -1,6 +1,7 @@
 """G.erasures, which keeps a gallery's salt and erasure hashes for when Redis loses them or a snapshot predates them.
 
-It also notes a gap: that the gallery holds, or held, more than its events topic can replay.
+It also notes the id of the gallery's first events topic, and a gap: that the gallery holds, or held, more than its
+events topic can replay.
 """
 
 from collections.abc import Iterable
@@ -14,12 +15,14 @@ from faceleaf.kafka import whole_topic
 from faceleaf.kafka.backends import open_producer
 from faceleaf.kafka.cluster import Cluster
 from faceleaf.kafka.producer import Outcome
+from faceleaf.kafka.records import NO_TOPIC_ID
 from faceleaf.protocol.erasures import ErasureRecord
 from faceleaf.protocol.gallery import Topics
 
 PARTITION = whole_topic.PARTITION
 _SALT_KEY = b"salt"
 _GAP_KEY = b"gap"
+_EVENTS_ID_KEY = b"events"
 
 _decode = msgspec.msgpack.Decoder(ErasureRecord).decode
 
@@ -45,7 +48,7 @@ def read(cluster: Cluster, gallery: str | None = None) -> Erasures:
     for record in whole_topic.read(cluster, Topics(gallery or cluster.settings.gallery).erasures):
         if record.key == _SALT_KEY:
             salt = record.value or salt
-        elif record.key != _GAP_KEY:
+        elif record.key not in (_GAP_KEY, _EVENTS_ID_KEY):
             with suppress(msgspec.DecodeError):  # another program's record must not make the gallery unrecoverable
                 records.append(_decode(record.value or b""))
     return Erasures(salt, latest(records))
@@ -69,12 +72,28 @@ def write(cluster: Cluster, salt: bytes, records: Iterable[ErasureRecord] = ()) 
 
 
 def has_gap(cluster: Cluster) -> bool:
-    return any(
-        record.key == _GAP_KEY for record in whole_topic.read(cluster, Topics(cluster.settings.gallery).erasures)
-    )
+    return _noted(cluster, _GAP_KEY) is not None
 
 
 def note_gap(cluster: Cluster) -> None:
-    if not has_gap(cluster):
+    _note_once(cluster, _GAP_KEY, "1")
+
+
+def first_events_id(cluster: Cluster) -> str:
+    return _noted(cluster, _EVENTS_ID_KEY) or NO_TOPIC_ID
+
+
+def note_events_id(cluster: Cluster, topic_id: str) -> None:
+    if topic_id != NO_TOPIC_ID:
+        _note_once(cluster, _EVENTS_ID_KEY, topic_id)
+
+
+def _noted(cluster: Cluster, key: bytes) -> str | None:
+    records = whole_topic.read(cluster, Topics(cluster.settings.gallery).erasures)
+    return next(((record.value or b"").decode(errors="replace") for record in records if record.key == key), None)
+
+
+def _note_once(cluster: Cluster, key: bytes, value: str) -> None:
+    if _noted(cluster, key) is None:
         with open_producer(cluster.settings) as producer:
-            producer.deliver(Topics(cluster.settings.gallery).erasures, b"1", key=_GAP_KEY, partition=PARTITION)
+            producer.deliver(Topics(cluster.settings.gallery).erasures, value.encode(), key=key, partition=PARTITION)

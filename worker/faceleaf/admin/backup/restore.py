@@ -62,7 +62,7 @@ def restore(
         if not replace:
             _check_vacant(redis, gallery, snapshot.settings)
         history, replaced = since.settings(cluster, snapshot, is_same, present)
-        durability.keep(cluster, history, erasures)
+        durability.keep(cluster, history, erasures, topic.id)
         delete_keys(redis, gallery)
         try:
             store: Store = Unpublished.draft(redis, gallery, history, erasures.salt)

@@ -66,7 +66,7 @@ def _keep_in_kafka(cluster: Cluster, old: OldGallery) -> tuple[SettingsHistory, 
     elif (history := configuration.with_shards(history, old.settings.shards)).latest != old.settings:
         history = SettingsHistory([*history.changes, SettingsChange(int(time.time() * 1000), old.settings)])
     erasures = durability.salted(kept)
-    durability.keep(cluster, history, erasures)
+    durability.keep(cluster, history, erasures, old.topic_id)
     if (settings_topic.read_history(cluster), erasures_topic.read(cluster).salt) != (history, erasures.salt):
         raise SetupError(f"another command changed the settings of the gallery {old.gallery} meanwhile")
     return history, erasures
