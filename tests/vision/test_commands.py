@@ -160,6 +160,24 @@ def test_watches_follow_a_renamed_folder(gallery, tmp_path):
         client.apply({"op": "erase", "person": name} for name in ("Jon", "John", "John Ray"))
 
 
+def test_a_watch_does_not_follow_someones_only_photo_to_another_person(gallery, tmp_path):
+    for number, name in enumerate(("misfiled", "owner")):
+        (tmp_path / name).mkdir()
+        portrait(12, number).save(tmp_path / name / f"{number}.png")
+    client = gallery.client()
+    try:
+        gallery.run("enroll", tmp_path)
+        gallery.run("watchlist", "add", "misfiled", "--list", "banned")
+        (tmp_path / "misfiled" / "0.png").rename(tmp_path / "owner" / "0.png")
+        (tmp_path / "misfiled").rmdir()
+        assert "now owner's, is no longer on the watchlist banned" in gallery.run("enroll", tmp_path).stderr
+        client.catch_up()
+        assert len(client.faces("owner")) == 2
+        assert [each.person for each in client.watchlists()] == ["misfiled"]
+    finally:
+        client.apply({"op": "erase", "person": name} for name in ("misfiled", "owner"))
+
+
 def test_enrolling_again_undoes_no_decision(gallery, tmp_path):
     for person, number in itertools.product((8, 9, 10), (0, 1)):
         (tmp_path / f"staff-{person}").mkdir(exist_ok=True)

@@ -62,6 +62,7 @@ class Enrolment:
         self._ids: dict[int, str] = {}  # by a hash of the vector
         self._watched: list[Face] = []  # as they were, the watched faces that may get another name
         self._new_names: dict[str | None, set[str | None]] = defaultdict(set)  # of such faces, by their former name
+        self._named_now: set[str] = set()  # ids of the faces that get their name in this run
         self.counts = self._upserter.counts
         self.skipped = 0  # photos that show no usable face
         self.refused = 0
@@ -102,7 +103,7 @@ class Enrolment:
             self.erased_people.add(portrait.person)
 
     def _keep_watching(self, person: str) -> None:
-        """Watches follow a renamed folder. They do not follow a photo that is moved alone, which was misfiled."""
+        """Watches follow a renamed folder. They do not follow photos that move to someone else, which were misfiled."""
         before, self._watched = self._watched, []
         stored = self._client.stored(face.id for face in before)
         lost: dict[str | None, dict[str, list[str]]] = defaultdict(dict)  # lists, by former name and id
@@ -113,8 +114,8 @@ class Enrolment:
                     lost[old.person][old.id] = lists
         for former, faces in lost.items():
             left = self._client.faces(former) if former else []
-            is_renamed = self._new_names[former] == {person} and not any(is_enrolled(face.id) for face in left)
-            if former and is_renamed and not self._flags["replace"]:
+            has_moved_whole = self._new_names[former] == {person} and not any(is_enrolled(face.id) for face in left)
+            if former and has_moved_whole and not self._flags["replace"] and self._is_new_name(person):
                 lists = list(dict.fromkeys(chain.from_iterable(faces.values())))
                 watches = [{"op": "watch", "person": person, "watchlist": name} for name in lists]
                 self._client.apply(watches if left else [*watches, {"op": "unwatch", "person": former}])
@@ -123,6 +124,9 @@ class Enrolment:
             for face_id, lists in faces.items():
                 whose = f"{self._taken[face_id].path}: its face, now {person}'s,"
                 self._report(f"{whose} is no longer on the watchlist {', '.join(lists)}; see `faceleaf watchlist show`")
+
+    def _is_new_name(self, person: str) -> bool:
+        return all(face.id in self._named_now for face in self._client.faces(person))
 
     def _twin(self, vector: Vector, path: Path) -> str | None:
         twins = stored_twins(self._client, self._upserter.gallery, vector, file_ref(path), self._extractor.model)
@@ -165,8 +169,10 @@ class Enrolment:
         event: dict[str, Any] = {"id": portrait.id, "tags": kept_tags | self._tags or None}
         event["ref"] = file_ref(portrait.path) if self._with_refs else kept.ref
         event["thumbnail"] = thumbnail_of(face.aligned) if self._upserter.gallery.thumbnails else None
-        if kept.watchlists and kept.person != portrait.person and not self._flags["gateway_key"]:
-            self._watched.append(kept)
+        if kept.person != portrait.person:
+            self._named_now.add(portrait.id)
+            if kept.watchlists and not self._flags["gateway_key"]:
+                self._watched.append(kept)
         # An upsert without the watchlist tag would withdraw the watch that an earlier run set.
         if kept.person != portrait.person or WATCHLIST_TAG in self._tags:
             event |= {name: getattr(kept, name) for name in ("camera", "seen_at", "expires_at")}
