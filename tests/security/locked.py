@@ -27,7 +27,7 @@ SECRET = "Zq7hush"  # a part of every password, so that one search finds any lea
 MECHANISMS = {
     "worker": "SCRAM-SHA-512",
     "searcher": "SCRAM-SHA-256",
-    **dict.fromkeys(("camera", "monitor", "restorer", "gateway", "keeper"), "PLAIN"),
+    **dict.fromkeys(("camera", "monitor", "restorer", "gateway", "keeper", "configurer", "sender"), "PLAIN"),
 }
 
 _JAAS = "org.apache.kafka.common.security"

@@ -23,6 +23,7 @@ from faceleaf.admin import lifecycle, topics
 from faceleaf.client import Client, UnconfirmedWarning
 from faceleaf.client.tail import Tail
 from faceleaf.errors import SetupError, Unavailable
+from faceleaf.jobs.freshness import current_store
 from faceleaf.kafka import (
     Cluster,
     Denied,
@@ -40,7 +41,7 @@ from faceleaf.settings import Settings
 from faceleaf.store.connect import connect as connect_redis
 from tests.admin.backup.contents import faces_of, send_and_apply, upserts
 from tests.gateway.harness import GatewayProcess, add_key, next_event, receiver
-from tests.harness import KAFKA_CLIENTS, Gallery, random_faces, wait_for
+from tests.harness import KAFKA_CLIENTS, Gallery, freeze, random_faces, wait_for
 from tests.security.locked import MECHANISMS, SECRET, LockedRedis, Sheet, acls_of
 
 DIM = 512
@@ -76,6 +77,7 @@ def site(locked_kafka, locked_redis, tmp_path_factory):
         for user in MECHANISMS:
             sheet.grant(user, role="key administrator" if user == "keeper" else user)
         sheet.grant("restorer", role="worker")
+        sheet.grant("sender", role="checked writer")
         sheet.make_topics()
         sheet.add_redis_user(admin.redis, "worker")
         sheet.add_redis_user(admin.redis, "operator", "restore")
@@ -84,6 +86,7 @@ def site(locked_kafka, locked_redis, tmp_path_factory):
         # No port has that number, so a user who should need no Redis cannot reach one.
         users = {user: view(**locked_kafka.credentials(user), redis="redis://127.0.0.1:0") for user in MECHANISMS}
         users["worker"] = view(**locked_kafka.credentials("worker"), redis=locked_redis.url_of("worker"))
+        users["configurer"] = view(**locked_kafka.credentials("configurer"), redis=locked_redis.url_of("worker"))
         operator = view(**locked_kafka.credentials("restorer"), redis=locked_redis.url_of("operator"))
         operator.run("create", "--dim", DIM, "--metric", "cosine", "--max-distance", 0.3)
         process = users["worker"].serve(env={"FACELEAF_LOG_LEVEL": "debug"})
@@ -127,6 +130,19 @@ def test_each_user_does_its_whole_job_and_no_password_shows(site, tmp_path, capl
     shown = [result.output for result in results] + [site.process.output(), site.process.get("/metrics")[1]]
     shown += [caplog.text, snapshot.read_bytes().decode("latin-1"), repr(site.worker.settings), repr(searcher)]
     assert [text for text in shown if SECRET in text] == []
+
+
+def test_a_configurer_reads_the_current_gallery_and_changes_its_settings(site):
+    assert current_store(site.configurer.settings).settings.max_staleness != 45  # as `calibrate` does
+    site.configurer.run("configure", "--max-staleness", "45s")
+    assert site.admin.store().head().settings.max_staleness == 45
+
+
+def test_a_checked_sender_of_sightings_learns_of_refusals_and_changes_no_face(site):
+    site.sender.send({"id": "too short", "vector": [1, 2]}, topic=site.sender.topics.sightings)
+    wait_for(lambda: "too short" in [each.get("id") for each in site.sender.messages(site.sender.topics.rejected)])
+    with open_producer(site.sender.settings) as producer, pytest.raises(Denied):
+        producer.deliver(site.sender.topics.events, b"[]")
 
 
 @pytest.mark.parametrize(
@@ -350,7 +366,7 @@ def test_a_producer_closes_though_its_broker_is_silent(locked_kafka, site, backe
     before, outcomes = set(threading.enumerate()), []
     producer = open_producer(site.camera.settings.model_copy(update={"kafka_client": backend}))
     producer.deliver(site.camera.topics.events, b"[]")
-    os.kill(locked_kafka.pid, signal.SIGSTOP)
+    freeze(locked_kafka.pid)
     try:
         producer.send(site.camera.topics.events, b"[]", done=outcomes.append)
         producer.close(seconds=0.2)
@@ -370,7 +386,7 @@ def test_no_call_waits_for_ever_on_a_silent_broker(locked_kafka, backend, monkey
     with Cluster(patient.settings) as cluster:
         topic = cluster.topic(name)
         assert cluster.ends(topic) == {0: 0}
-        os.kill(locked_kafka.pid, signal.SIGSTOP)
+        freeze(locked_kafka.pid)
         try:
             with monkeypatch.context() as patch, pytest.raises(KafkaFailure) as failure:
                 patch.setattr(timeouts, "CALL", 1)

@@ -77,6 +77,7 @@ def roles(gallery: str) -> dict[str, Role]:
             "configurer, who runs configure and calibrate --save",
             Acl("Read", [names.settings]),
             Acl("Write", [names.settings]),
+            Acl("Describe", [names.events]),  # `calibrate` first waits until Redis has them all
         ),
         "restorer": role(
             "restorer, who runs create, migrate, restore and reattach, and also needs a worker's",
