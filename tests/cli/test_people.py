@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from faceleaf import errors
-from tests.harness import random_faces, wait_for
+from tests.harness import freeze, random_faces, wait_for
 
 DIM = 64
 MODEL = "sface"
@@ -31,7 +31,7 @@ def now_ms():
 
 @contextmanager
 def paused(worker):
-    worker.send_signal(signal.SIGSTOP)
+    freeze(worker.pid)
     try:
         yield
     finally:

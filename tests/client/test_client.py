@@ -15,7 +15,7 @@ import pytest
 from faceleaf import AsyncClient, Client, errors
 from faceleaf.client import UnconfirmedWarning, pacing
 from faceleaf.local import free_port
-from tests.harness import random_faces, wait_for
+from tests.harness import freeze, random_faces, wait_for
 
 FACES = random_faces(300)
 
@@ -164,7 +164,7 @@ def test_publish_waits_for_the_workers_between_windows(gallery, monkeypatch):
             yield {"op": "delete", "id": f"absent {number}"}
 
     with ThreadPoolExecutor(1) as pool:
-        worker.send_signal(signal.SIGSTOP)
+        freeze(worker.pid)
         try:
             publishing = pool.submit(client.publish, deletes())
             wait_for(lambda: len(made) >= 512, every=0.01)

@@ -18,7 +18,7 @@ from faceleaf.client.writer import Writer
 from faceleaf.kafka import timeouts
 from faceleaf.local import Child, KafkaServer
 from faceleaf.protocol import codec
-from tests.harness import KAFKA_CLIENTS, random_faces, wait_for
+from tests.harness import KAFKA_CLIENTS, freeze, random_faces, wait_for
 
 (FACE,) = random_faces(1)
 
@@ -184,7 +184,7 @@ def test_a_program_that_ends_with_writes_unsent_sends_them_or_says_so_and_fails(
             for arguments in (("ends", "4", "60"), ("lost", "60", "0.2"), ("sent", "60", "60"))
         ]
         assert [program.stdout.readline() for program in programs] == [b"connected\n"] * 3
-        os.kill(kafka.pid, signal.SIGSTOP)
+        freeze(kafka.pid)
         try:
             for program in programs:
                 program.stdin.write(b"\n")

@@ -2,7 +2,6 @@
 
 import asyncio
 import multiprocessing
-import os
 import signal
 import time
 from contextlib import closing
@@ -16,7 +15,7 @@ from faceleaf.gateway import limits
 from faceleaf.gateway.keys import revoke_key
 from faceleaf.gateway.photos import Photos, PhotoSetup, Upload
 from tests.gateway.harness import STREAM, GatewayProcess, add_key
-from tests.harness import wait_for
+from tests.harness import freeze, wait_for
 
 ONE_STREAM = {"STREAMS": (1, 1)}
 
@@ -90,7 +89,7 @@ def test_a_stuck_photo_process_is_killed_and_replaced(models_folder, tmp_path, m
         others = set(multiprocessing.active_children())
         assert await read(photos) == []
         (process,) = set(multiprocessing.active_children()) - others
-        os.kill(process.pid, signal.SIGSTOP)
+        freeze(process.pid)
         stuck, behind = await asyncio.gather(read(photos, 1), read(photos, 0), return_exceptions=True)
         assert isinstance(stuck, Timeout) and "not read within" in str(stuck)
         assert isinstance(behind, Overloaded)

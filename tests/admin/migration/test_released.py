@@ -8,7 +8,7 @@ from faceleaf.admin.migration import migrate
 from faceleaf.store import keys
 from tests.admin.backup.contents import deletes, faces_of, names, settle, upserts, watched, whole
 from tests.admin.migration.released import Released
-from tests.harness import random_faces, wait_for
+from tests.harness import freeze, random_faces, wait_for
 
 FACES = random_faces(12)
 COMPOSED, DECOMPOSED = "Zo\u00eb", "Zoe\u0308"
@@ -57,7 +57,7 @@ def test_there_and_back(new_gallery, tmp_path, monkeypatch):
     assert "run `faceleaf migrate`" in new_worker.output()
 
     # A frozen worker passes for dead, and wakes when the gallery is no longer its own.
-    old_worker.send_signal(signal.SIGSTOP)
+    freeze(old_worker.pid)
     monkeypatch.setattr(migrate, "_GRACE_SECONDS", 60)
     assert "migrated 6 faces" in gallery.run("migrate").stdout
     assert "already" in gallery.run("migrate").stdout

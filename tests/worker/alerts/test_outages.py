@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from faceleaf.local import RedisServer
 from faceleaf.protocol.gallery import Topics
-from tests.harness import random_faces, wait_for
+from tests.harness import freeze, random_faces, wait_for
 
 DIM = 64
 _faces = (random_faces(1, DIM, seed)[0].tobytes() for seed in count())
@@ -18,7 +18,7 @@ _faces = (random_faces(1, DIM, seed)[0].tobytes() for seed in count())
 
 @contextmanager
 def frozen(process):
-    os.kill(process.pid, signal.SIGSTOP)
+    freeze(process.pid)
     try:
         yield
     finally:
