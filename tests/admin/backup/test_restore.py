@@ -205,7 +205,7 @@ def test_a_live_gallery_is_discarded_only_on_request(exported, path):
 def test_an_unused_gallery_is_filled_if_its_settings_are_the_same(new_gallery, exported, path):
     assert "other settings" in new_gallery().create(max_distance=0.2).run("restore", path, status=1).stderr
     same = new_gallery().create(max_distance=0.4)
-    same.run("restore", path)
+    assert f"this copy lacks the changes to {exported.name}" in same.run("restore", path).stderr
     assert faces_of(same) == faces_of(exported)
 
 

@@ -45,9 +45,8 @@ def failed(settings: Settings, cause: object) -> KafkaFailure:
 
 
 def cannot_connect(settings: Settings, cause: object, kind: type[KafkaFailure] = KafkaFailure) -> KafkaFailure:
-    return kind(
-        f"cannot connect to Kafka at {settings.kafka} ({cause}); check FACELEAF_KAFKA and the security settings"
-    )
+    way_out = "check FACELEAF_KAFKA or --config, and the security settings"
+    return kind(f"cannot connect to Kafka at {settings.kafka} ({cause}); {way_out}")
 
 
 def denied(cause: object) -> Denied:

@@ -67,5 +67,6 @@ def _download(repository: str, stem: str) -> Path:
         cause = str(error.__cause__ or error).strip().partition("\n")[0].removesuffix(": None.")
         raise SetupError(
             f"cannot download {name} from https://huggingface.co/{repository} ({cause}); "
-            f"put {YUNET[1]}.onnx and {SFACE[1]}.onnx in a folder, and name it with FACELEAF_MODELS or --models"
+            f"put {YUNET[1]}.onnx and {SFACE[1]}.onnx, or their int8 forms, in a folder, "
+            "and name it with FACELEAF_MODELS or --models"
         ) from None

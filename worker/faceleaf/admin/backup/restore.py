@@ -32,6 +32,7 @@ class Restored(NamedTuple):
     erased: int  # faces that those took out of the snapshot
     from_snapshot: Differences
     from_replaced: Differences
+    original: str  # the gallery that the snapshot was taken of
 
 
 def restore(
@@ -86,10 +87,12 @@ def restore(
         if not store.publish(topic.id):
             raise SetupError(f"another command made the gallery {gallery} meanwhile")
     last_export.note(store, header)
-    changed = (
+    from_snapshot, from_replaced = (
         configuration.differences(each, history.latest) for each in (snapshot.settings, replaced or history.latest)
     )
-    return Restored(faces, replays, header.taken_at, knows_erasures, erased, *changed)
+    return Restored(
+        faces, replays, header.taken_at, knows_erasures, erased, from_snapshot, from_replaced, header.gallery
+    )
 
 
 def _load(

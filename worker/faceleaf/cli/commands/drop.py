@@ -24,10 +24,10 @@ def command(settings: Settings, yes: bool) -> None:
       faceleaf drop --gallery lobby
     """
     name = settings.gallery
-    question = f"This removes every face and topic of the gallery {name}. Type its name to go on"
-    if not yes and click.prompt(question, "", show_default=False, err=True).strip() != name:
-        raise click.ClickException("that is not its name, so nothing was removed")
+    question = f"This removes every face and topic of the gallery {name} at {settings.kafka}. Type its name to go on"
     with Cluster(settings) as cluster, closing(connect(settings)) as redis, redis_errors():
+        if not yes and click.prompt(question, "", show_default=False, err=True).strip() != name:
+            raise click.ClickException("that is not its name, so nothing was removed")
         had_record = redis.exists(keys.key(name, "gallery"))
         topics = lifecycle.drop(cluster, redis)
     if not (had_record or topics):

@@ -49,4 +49,8 @@ def command(settings: Settings, file: Path, replace: bool, force: bool) -> None:
     erasures = (
         "Later erasures were applied" if restored.knows_erasures else "Later erasures are unknown: repeat them too"
     )
-    click.echo(f"warning: this Kafka lacks events since then; send again any later deletions. {erasures}", err=True)
+    if restored.original == settings.gallery:
+        lacks = "warning: this Kafka lacks events since then; send again any later deletions"
+    else:
+        lacks = f"this copy lacks the changes to {restored.original} since then, deletions too"
+    click.echo(f"{lacks}. {erasures}", err=True)
