@@ -97,7 +97,7 @@ def test_records_keep_their_order_through_a_small_buffer(settings, new_topic):
 
 def test_a_send_that_may_not_wait_is_overloaded_and_closing_fails_the_unsent(settings):
     outcomes = []
-    with open_producer(settings, durable=False, most_unsent_bytes=1) as producer:
+    with open_producer(settings, idempotent=False, most_unsent_bytes=1) as producer:
         for _ in range(2):
             producer.send("contract-absent", b"", done=outcomes.append, wait=False)
         assert list(map(type, outcomes)) == [Overloaded]

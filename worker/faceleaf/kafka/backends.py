@@ -35,16 +35,17 @@ def backend(settings: Settings) -> Backend:
 def open_producer(
     settings: Settings,
     *,
-    durable: bool = True,
+    idempotent: bool = True,
     delivery_seconds: float = 30,
     linger_ms: int = 0,
     most_unsent_bytes: int = 16 * 2**20,
 ) -> Producer:
-    """A `durable` producer is idempotent and waits for all in-sync replicas; any other only for the leader.
+    """It waits for all in-sync replicas: what only the leader has is lost even in an orderly change of leader.
 
-    A record that Kafka has not confirmed in about `delivery_seconds` fails.
+    Unless it is `idempotent`, a retry may repeat or reorder records. A record that Kafka has not confirmed in about
+    `delivery_seconds` fails.
     """
-    options = ProducerOptions(durable, delivery_seconds, linger_ms, most_unsent_bytes)
+    options = ProducerOptions(idempotent, delivery_seconds, linger_ms, most_unsent_bytes)
     return backend(settings).BackendProducer(settings, options)
 
 

@@ -20,7 +20,7 @@ _RECORD_OVERHEAD_BYTES = 512
 
 
 class ProducerOptions(NamedTuple):
-    durable: bool
+    idempotent: bool
     delivery_seconds: float
     linger_ms: int
     most_unsent_bytes: int

@@ -16,7 +16,7 @@ _MOST_UNSENT_BYTES = 64 * 2**20
 
 
 class SharedProducer:
-    """A durable producer that connects when it is first needed, and again after `close`."""
+    """A producer that connects when it is first needed, and again after `close`."""
 
     def __init__(self, settings: Settings, linger_ms: int = 0) -> None:
         self._settings = settings

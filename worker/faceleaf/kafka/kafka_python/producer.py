@@ -49,8 +49,8 @@ class KafkaPythonProducer(Producer):
         return connect(
             KafkaProducer,
             self._settings,
-            enable_idempotence=self._options.durable,
-            acks="all" if self._options.durable else 1,
+            enable_idempotence=self._options.idempotent,
+            acks="all",
             linger_ms=self._options.linger_ms,
             batch_size=BATCH_BYTES,
             max_request_size=MOST_REQUEST_BYTES,

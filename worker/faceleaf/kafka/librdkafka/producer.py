@@ -34,8 +34,8 @@ class LibrdkafkaProducer(Producer):
 
     def _connect(self) -> Connection:
         options = {
-            "enable.idempotence": self._options.durable,
-            "acks": "all" if self._options.durable else 1,
+            "enable.idempotence": self._options.idempotent,
+            "acks": "all",
             "max.in.flight": 5,
             "partitioner": "murmur2_random",
             "sticky.partitioning.linger.ms": 0,

@@ -23,8 +23,8 @@ _IDLE_SECONDS = 60.0
 
 
 def open_reply_producer(settings: Settings) -> Producer:
-    """A reply is useless after its caller's timeout, so it is not worth replication or long retries."""
-    return open_producer(settings, durable=False, delivery_seconds=10, most_unsent_bytes=32 * 2**20)
+    """A reply is useless after its caller's timeout, so it is not worth long retries. A repeat does no harm."""
+    return open_producer(settings, idempotent=False, delivery_seconds=10, most_unsent_bytes=32 * 2**20)
 
 
 class _Outgoing(NamedTuple):
