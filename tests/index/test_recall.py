@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from faceleaf.index import Auditor, Index, TrainedIndex, scanner, train_index
+from faceleaf.index.coarse_quantizer import FULL
 from tests.index.faces import Crowd, compared, distances, recall, true_rows
 from tests.shared_data import workloads
 
@@ -133,6 +134,16 @@ def test_searches_read_on_past_a_region_that_was_deleted():
     index.remove(np.flatnonzero(vectors[:, 0] > 1))
     queries = queries[queries[:, 0] > 1]
     assert recall(index.search(queries)[0], kept[true_rows(queries, vectors[kept], "l2")]) >= 0.99
+
+
+@pytest.mark.parametrize("max_distance", [0.5, None])
+def test_a_slice_keeps_the_target_and_does_not_take_its_leaves_for_emptied(one_photo_each, max_distance):
+    built, vectors, queries = one_photo_each
+    index, own = Index(built.trained.for_slice(2)), vectors[::2]
+    index.put(np.arange(len(own)), own)
+    assert measured(index, queries, own, 10, max_distance) >= 0.99
+    fullness = index._scanner._contents()[0]
+    assert fullness.mean() > 0.9 * FULL
 
 
 def test_the_live_figure_follows_the_true_one_through_growth_and_drift():

@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -35,6 +35,13 @@ class TrainedIndex:
     @property
     def leaf_count(self) -> int:
         return self.ivf_pq.coarse.leaf_count if self.ivf_pq else 1
+
+    def for_slice(self, slices: int) -> Self:
+        """For an index of an even share of the faces. It would take its leaves for emptied ones, and read more."""
+        if slices == 1 or not self.ivf_pq:
+            return self
+        sizes = -(-self.ivf_pq.sizes // slices)
+        return replace(self, faces=-(-self.faces // slices), ivf_pq=self.ivf_pq._replace(sizes=sizes))
 
     def assign(self, vectors: ArrayLike) -> Ints:
         """Each face's nearest leaves."""

@@ -164,7 +164,7 @@ class _Copy:
         self._target = current.generation.checksum
         self._blocks_to_move: list[tuple[ShardReader, int]] | None = None
         stored = StoredVectors(self.store, self.readers, breaker)
-        others = OtherSlices(stored.of_id, partial(part.gallery_row, shards=len(self.readers)))
+        others = OtherSlices(part.of, stored.of_id, partial(part.gallery_row, shards=len(self.readers)))
         self.replica = Replica(
             current.generation, stored.of_rows if self._codes_only else None, others if part != WHOLE else None
         )

@@ -28,6 +28,7 @@ class Generation(NamedTuple):
 class OtherSlices(NamedTuple):
     """What a slice needs of the whole gallery."""
 
+    slices: int  # this one included
     vector_of: Callable[[str], bytes | None]  # by id
     gallery_row: Callable[[int], int]  # from a row of the slice
 
@@ -37,12 +38,13 @@ class Replica:
 
     def __init__(self, generation: Generation, fetch: Fetch | None = None, others: OtherSlices | None = None) -> None:
         self.others = others  # None if it holds the whole gallery
+        self._slices = others.slices if others else 1
         self.quick, self.slow = Lock(), Lock()
         self._writer_waits = Lock()
         self.index_holds_erased = False  # a leaf's centre may still resemble an erased face
         self.catalog = Catalog()
         self.generation = generation
-        self.index = Index(generation.trained, fetch=fetch)
+        self.index = Index(generation.trained.for_slice(self._slices), fetch=fetch)
         self.watched = WatchedFaces(
             generation.trained.dim, generation.trained.metric, others.gallery_row if others else int
         )
@@ -82,7 +84,7 @@ class Replica:
 
     def begin(self, generation: Generation) -> None:
         """Start filling the next generation's leaves. Until `switch`, changes go to both."""
-        self._next = generation, self.index.successor(generation.trained)
+        self._next = generation, self.index.successor(generation.trained.for_slice(self._slices))
 
     def carry_over(self, rows: Rows, placement: Placement | None) -> None:
         """Put the faces at `rows` into the next generation, which nobody searches yet."""
