@@ -46,8 +46,9 @@ def table(headers, rows):
 def machine():
     """One line on the hardware, with the load so that a figure from a busy machine shows as one."""
     info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    cpu = named[1] if named else platform.machine()
+    described = info.read_text() if info.exists() else ""
+    named = re.search(r"model name\s*: (.+)", described)
+    cpu = (named[1] if named else platform.machine()) + (" with AVX-512" if "avx512bw" in described else "")
     memory = psutil.virtual_memory().total / 2**30
     return f"{cpu}, {os.cpu_count()} cores, {memory:.0f} GiB, load average {psutil.getloadavg()[0]:.1f}"
 
