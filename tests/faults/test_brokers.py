@@ -25,7 +25,7 @@ def fleet(brokers, new_module_fleet):  # in this order, so that the brokers outl
 def test_create_gives_every_topic_three_copies_of_which_two_must_confirm(fleet, brokers):
     cluster = fleet.gallery.cluster
     names = [name for name in cluster.topic_names() if name.startswith(fleet.gallery.name)]
-    assert len(names) == 9
+    assert len(names) == (10 if fleet.other_slices else 9)
     for name, configs in cluster.configs(names).items():
         assert {len(partition.replicas) for partition in brokers.partitions(name).values()} == {3}
         assert configs["min.insync.replicas"] == "2"

@@ -126,9 +126,13 @@ def test_clocks_that_are_an_hour_off_have_no_effect(fleet, skew_ms):
 
 
 def test_a_reply_goes_to_no_topic_but_an_existing_reply_topic(fleet):
-    gallery, searcher = fleet.gallery, fleet.workers[1]
+    def count_dropped():  # under slices, by whichever worker merges the request
+        searchers = fleet.workers[1], *fleet.other_slices.values()
+        return sum(each.metric("faceleaf_replies_dropped_total", cause="address") for each in searchers)
+
+    gallery = fleet.gallery
     events = gallery.cluster.topic(gallery.topics.events)
-    ends, dropped = gallery.cluster.ends(events), searcher.metric("faceleaf_replies_dropped_total", cause="address")
+    ends, dropped = gallery.cluster.ends(events), count_dropped()
     missing = [f"{gallery.topics.replies}.missing-{number}" for number in range(50)]
     for topic in [events.name, f"{gallery.name}-elsewhere", *missing]:
         ask(gallery, b"misdirected", topic)
@@ -138,7 +142,7 @@ def test_a_reply_goes_to_no_topic_but_an_existing_reply_topic(fleet):
     )
 
     wait_for(lambda: b"next" in answered(gallery))
-    wait_for(lambda: searcher.metric("faceleaf_replies_dropped_total", cause="address") == dropped + 52)
+    wait_for(lambda: count_dropped() == dropped + 52)
     assert gallery.cluster.ends(events) == ends
     assert not gallery.cluster.existing([f"{gallery.name}-elsewhere", *missing])
     assert b"misdirected" not in answered(gallery)
@@ -196,6 +200,9 @@ def test_an_hours_backlog_of_requests_is_shed(fleet):
     ask(gallery, b"fresh")
 
     fleet.fill_places()
+    if fleet.other_slices:  # they have already answered that a slice is missing
+        fleet.eventually(fleet.every_worker_answers)
+        ask(gallery, b"fresh")
     wait_for(lambda: b"fresh" in answered(gallery), every=0.5)
     assert b"expired" not in answered(gallery)
     assert 0 < fleet.workers[1].metric("faceleaf_requests_total", outcome="shed") < 1000, "old ones go unread"
@@ -272,7 +279,7 @@ def test_a_topic_that_was_made_again_stops_workers_until_reattached(fleet):
     topics.create_missing(gallery.cluster, topics.plans(gallery.name, PARTITIONS))
     assert gallery.cluster.topic(old.name).id != old.id
     late = fleet.serve("search")
-    for worker in fleet.workers:
+    for worker in (*fleet.workers, *fleet.other_slices.values()):
         assert_stops_loudly(worker, "was deleted")
     assert_stops_loudly(late, "made again")
 

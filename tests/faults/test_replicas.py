@@ -48,10 +48,8 @@ def test_a_worker_with_no_gallery_in_memory_takes_no_requests_and_no_sightings(f
         newcomer = fleet.serve("search")
         fleet.eventually(lambda: is_loading(newcomer))
         fleet.probe.await_service()
-        assert [fleet.members(topic) for topic in (fleet.gallery.topics.search, fleet.gallery.topics.sightings)] == [
-            2,
-            2,
-        ]
+        assert fleet.members(fleet.gallery.topics.search) == 2
+        assert fleet.members(fleet.gallery.topics.sightings) == 2 + len(fleet.other_slices)
         newcomer.stop()
 
 
