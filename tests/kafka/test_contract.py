@@ -315,7 +315,8 @@ def test_added_partitions_and_topics_are_read(settings, producer, new_topic, mon
         producer.deliver(topic, b"second", partition=1)
         producer.deliver(later, b"third")
         member.topics = [topic, later]
-        wait_for(lambda: len(member.values) == 3)
+        # Nothing is committed, so a member that has to join afresh reads a record twice.
+        wait_for(lambda: set(member.values) == {b"first", b"second", b"third"})
         assert (sorted(member.values), member.revoked) == ([b"first", b"second", b"third"], [])
 
 

@@ -179,8 +179,9 @@ def test_the_number_of_slices_changes_under_traffic_without_an_error(twins):
             is_done.set()
         traffic.result()
 
-    def alerted():
-        return sorted(alert["sighting"]["id"] for alert in gallery.messages(gallery.topics.alerts))
+    def alerted():  # a partition's next owner repeats what was not committed yet, under the same id
+        alerts = gallery.messages(gallery.topics.alerts)
+        return sorted({alert["alert_id"]: alert["sighting"]["id"] for alert in alerts}.values())
 
     wait_for(lambda: set(alerted()) == set(seen))
     assert alerted() == sorted(seen)
