@@ -162,7 +162,8 @@ def test_a_delete_that_waits_for_ingest_makes_answers_stale_and_its_backlog_stay
         traffic.write(traffic.upsert("f4") | {"ignored": bytes(900_000)}, partition=number % PARTITIONS)
     time.sleep(max(0, overdue - time.monotonic()))
     assert "f3" in gallery.stored()
-    assert fleet.eventually(lambda: {traffic.search(own_writes=False, timeout=1).result()} - {"timeout"}) == {"stale"}
+    too_late = {"timeout", "unavailable"} if fleet.other_slices else {"timeout"}  # the merger names a late slice
+    assert fleet.eventually(lambda: {traffic.search(own_writes=False, timeout=1).result()} - too_late) == {"stale"}
 
     with fleet.traps.gate("read") as holding:
         fleet.fill_places()
