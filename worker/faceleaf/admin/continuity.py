@@ -81,7 +81,8 @@ def plan_replay(cluster: Cluster, topic: Topic, accept_loss: bool) -> Replay:
     starts = cluster.starts(topic) if accept_loss else dict.fromkeys(topic.partitions, 0)
     way_out = "Run `faceleaf restore` with a recent snapshot, or add --accept-loss to start from what Kafka still holds"
     # Offsets alone cannot show it: a topic that was replaced, or lost its tail, still starts at 0.
-    has_gap = erasures_topic.has_gap(cluster) or not may_be_same(topic.id, erasures_topic.first_events_id(cluster))
+    notes = erasures_topic.read_notes(cluster)
+    has_gap = notes.has_gap or not may_be_same(topic.id, notes.first_events_id)
     if has_gap and not accept_loss:
         raise Discontinuity(f"{topic.name} lacks some of the events that made the gallery", way_out)
     check_offsets(cluster, topic, starts, way_out)

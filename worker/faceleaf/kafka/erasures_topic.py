@@ -23,6 +23,7 @@ PARTITION = whole_topic.PARTITION
 _SALT_KEY = b"salt"
 _GAP_KEY = b"gap"
 _EVENTS_ID_KEY = b"events"
+_NOTE_KEYS = _GAP_KEY, _EVENTS_ID_KEY
 
 _decode = msgspec.msgpack.Decoder(ErasureRecord).decode
 
@@ -30,6 +31,11 @@ _decode = msgspec.msgpack.Decoder(ErasureRecord).decode
 class Erasures(NamedTuple):
     salt: bytes  # empty if the topic is missing or empty
     records: list[ErasureRecord]  # the one that counts for each digest
+
+
+class Notes(NamedTuple):
+    has_gap: bool
+    first_events_id: str
 
 
 def encode(record: ErasureRecord) -> tuple[bytes, bytes]:
@@ -48,7 +54,7 @@ def read(cluster: Cluster, gallery: str | None = None) -> Erasures:
     for record in whole_topic.read(cluster, Topics(gallery or cluster.settings.gallery).erasures):
         if record.key == _SALT_KEY:
             salt = record.value or salt
-        elif record.key not in (_GAP_KEY, _EVENTS_ID_KEY):
+        elif record.key not in _NOTE_KEYS:
             with suppress(msgspec.DecodeError):  # another program's record must not make the gallery unrecoverable
                 records.append(_decode(record.value or b""))
     return Erasures(salt, latest(records))
@@ -71,16 +77,13 @@ def write(cluster: Cluster, salt: bytes, records: Iterable[ErasureRecord] = ()) 
         raise failures[0]
 
 
-def has_gap(cluster: Cluster) -> bool:
-    return _noted(cluster, _GAP_KEY) is not None
+def read_notes(cluster: Cluster) -> Notes:
+    noted = _read_noted(cluster)
+    return Notes(_GAP_KEY in noted, noted.get(_EVENTS_ID_KEY) or NO_TOPIC_ID)
 
 
 def note_gap(cluster: Cluster) -> None:
     _note_once(cluster, _GAP_KEY, "1")
-
-
-def first_events_id(cluster: Cluster) -> str:
-    return _noted(cluster, _EVENTS_ID_KEY) or NO_TOPIC_ID
 
 
 def note_events_id(cluster: Cluster, topic_id: str) -> None:
@@ -88,12 +91,15 @@ def note_events_id(cluster: Cluster, topic_id: str) -> None:
         _note_once(cluster, _EVENTS_ID_KEY, topic_id)
 
 
-def _noted(cluster: Cluster, key: bytes) -> str | None:
-    records = whole_topic.read(cluster, Topics(cluster.settings.gallery).erasures)
-    return next(((record.value or b"").decode(errors="replace") for record in records if record.key == key), None)
+def _read_noted(cluster: Cluster) -> dict[bytes, str]:
+    noted: dict[bytes, str] = {}
+    for record in whole_topic.read(cluster, Topics(cluster.settings.gallery).erasures):
+        if record.key and record.key in _NOTE_KEYS:
+            noted.setdefault(record.key, (record.value or b"").decode(errors="replace"))
+    return noted
 
 
 def _note_once(cluster: Cluster, key: bytes, value: str) -> None:
-    if _noted(cluster, key) is None:
+    if key not in _read_noted(cluster):
         with open_producer(cluster.settings) as producer:
             producer.deliver(Topics(cluster.settings.gallery).erasures, value.encode(), key=key, partition=PARTITION)
