@@ -1,5 +1,6 @@
 import pytest
 
+from tests.harness import KAFKA_CLIENTS
 from tests.security.locked import Certificates, LockedKafka, LockedRedis
 
 
@@ -21,3 +22,8 @@ def locked_redis(certificates, tmp_path_factory):
     managed = {"appendonly": False, "save": "3600 1", "maxmemory-policy": "volatile-lru"}
     with LockedRedis(tmp_path_factory.mktemp("redis"), certificates, managed) as server:
         yield server
+
+
+@pytest.fixture(params=KAFKA_CLIENTS)
+def backend(request):
+    return request.param

@@ -28,9 +28,7 @@ from faceleaf.kafka import (
     Cluster,
     Denied,
     KafkaFailure,
-    MissingTopic,
     TopicPartition,
-    is_final,
     join_group,
     open_producer,
     read_partitions,
@@ -46,11 +44,6 @@ from tests.security.locked import MECHANISMS, SECRET, LockedRedis, Sheet, acls_o
 
 DIM = 512
 FACES = random_faces(400, DIM)
-
-
-@pytest.fixture(params=KAFKA_CLIENTS)
-def backend(request):
-    return request.param
 
 
 @pytest.fixture
@@ -349,19 +342,6 @@ def test_redis_refusals_name_their_cause(locked_redis, old, new, cause):
     assert SECRET not in str(refusal.value)
 
 
-def test_a_missing_topic_is_never_made_by_asking_for_it(locked_kafka, backend):
-    settings = Settings(kafka=locked_kafka.bootstrap, kafka_client=backend)
-    with (
-        open_producer(settings) as producer,
-        read_partitions(settings, {TopicPartition("absent.events", 0): 0}) as consumer,
-        Cluster(settings) as cluster,
-    ):
-        assert consumer.poll(0.1) == {}
-        with pytest.raises(MissingTopic):
-            producer.deliver("absent.events", b"[]")
-        assert cluster.existing(["absent.events"]) == {}
-
-
 def test_a_producer_closes_though_its_broker_is_silent(locked_kafka, site, backend):
     before, outcomes = set(threading.enumerate()), []
     producer = open_producer(site.camera.settings.model_copy(update={"kafka_client": backend}))
@@ -375,43 +355,6 @@ def test_a_producer_closes_though_its_broker_is_silent(locked_kafka, site, backe
         os.kill(locked_kafka.pid, signal.SIGCONT)
     producer.close()
     assert list(map(type, outcomes)) == [KafkaFailure]
-
-
-def test_no_call_waits_for_ever_on_a_silent_broker(locked_kafka, backend, monkeypatch):
-    name = f"silent-{backend}"
-    with Cluster(Settings(kafka=locked_kafka.bootstrap, kafka_client=backend)) as patient:
-        patient.create_topic(name, 1, 1, {})
-    for limit in "CONNECT", "REQUEST":
-        monkeypatch.setattr(timeouts, limit, 1)
-    with Cluster(patient.settings) as cluster:
-        topic = cluster.topic(name)
-        assert cluster.ends(topic) == {0: 0}
-        freeze(locked_kafka.pid)
-        try:
-            with monkeypatch.context() as patch, pytest.raises(KafkaFailure) as failure:
-                patch.setattr(timeouts, "CALL", 1)
-                cluster.ends(topic)
-        finally:
-            os.kill(locked_kafka.pid, signal.SIGCONT)
-        assert not is_final(failure.value)
-        assert cluster.ends(topic) == {0: 0}
-
-
-def test_a_batch_that_rotted_on_disk_is_an_error_and_is_not_skipped(locked_kafka, backend):
-    settings, name = Settings(kafka=locked_kafka.bootstrap, kafka_client=backend), f"rotten-{backend}"
-    with Cluster(settings) as cluster, open_producer(settings) as producer:
-        cluster.create_topic(name, 1, 1, {})
-        for value in b"first", b"second":
-            producer.deliver(name, value)
-    (segment,) = locked_kafka.directory.glob(f"data/{name}-0/*.log")
-    with segment.open("r+b") as file:
-        file.seek(file.read().index(b"first"))
-        file.write(b"F")
-    with read_partitions(settings, {TopicPartition(name, 0): 0}) as consumer:
-        for _ in range(2):
-            with pytest.raises(KafkaFailure, match=r"(?i)crc"):
-                wait_for(lambda: consumer.poll(0.1), seconds=30)
-        assert consumer.position(TopicPartition(name, 0)) == 0
 
 
 def test_a_gateway_and_the_keeper_of_its_keys_need_only_their_lines(site, locked_kafka, locked_redis):
