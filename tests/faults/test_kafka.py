@@ -101,12 +101,14 @@ def test_a_broker_that_lost_its_tail_and_reused_the_offsets_stops_workers_until_
     fleet.verify()
 
 
-def test_transaction_markers_are_not_taken_for_a_rewritten_log(fleet):
+def test_an_open_transaction_is_reported_and_its_marker_is_not_taken_for_a_rewritten_log(fleet):
     gallery, topic = fleet.gallery, fleet.gallery.cluster.topic(fleet.gallery.topics.events)
     with closing(KafkaProducer(bootstrap_servers=gallery.settings.kafka, transactional_id="camera")) as producer:
         producer.init_transactions()
         producer.begin_transaction()
         aborted = producer.send(topic.name, codec.encode({"op": "delete", "id": "f2"}), partition=0).get(60).offset
+        place = f"partition 0 of {topic.name} does not get past offset {aborted}"
+        fleet.eventually(lambda: any(place in each["cause"] for each in fleet.workers[0].logged("is stuck")))
         producer.abort_transaction()
     fleet.eventually(lambda: fleet.has_ingested([(0, aborted + 1)]))
     positions = gallery.store().positions()
@@ -242,18 +244,27 @@ def test_records_that_kafka_dropped_unread_stop_ingest_until_reattached(fleet):
     fleet.verify()
 
 
-@pytest.mark.parametrize("cause", ["a damaged disk", "a faulty producer"])
-def test_a_batch_that_cannot_be_read_is_reported_until_it_is_deleted(fleet, kafka, cause):
-    gallery, topic, value = fleet.gallery, fleet.gallery.topics.events, codec.encode({"op": "delete", "id": cause})
+def test_malformed_batches_hold_up_no_worker(fleet):
+    gallery, nothing = fleet.gallery, codec.encode({"op": "delete", "id": "nobody"})
+    append_raw(gallery.settings, gallery.topics.events, [(-2, nothing, [])], partition=1)
+    append_raw(gallery.settings, gallery.topics.events, [(None, nothing, [])] * 2, partition=2, numbers=[0, 1000])
+    append_raw(gallery.settings, gallery.topics.search, [(-2, codec.encode(REQUEST), [])])
+    for partition in (1, 2):
+        fleet.traffic.write(fleet.traffic.upsert(f"f{partition}"), partition=partition)
+    ask(gallery, b"after a malformed batch")
+    fleet.verify()
+    wait_for(lambda: b"after a malformed batch" in answered(gallery))
+
+
+def test_a_damaged_batch_is_reported_until_it_is_deleted(fleet, kafka):
+    gallery, topic, value = fleet.gallery, fleet.gallery.topics.events, codec.encode({"op": "delete", "id": "damaged"})
     fleet.workers[0].stop()
     fleet.remove(fleet.workers[0])
-    key = -2 if cause == "a faulty producer" else None  # a length that brokers take, and librdkafka does not
-    offset = append_raw(gallery.settings, topic, [(key, value, [])], partition=2)
-    if cause == "a damaged disk":
-        (segment,) = kafka.directory.glob(f"data/{topic}-2/*.log")
-        with segment.open("r+b") as file:
-            file.seek(file.read().rindex(value))
-            file.write(b"\0")
+    offset = append_raw(gallery.settings, topic, [(None, value, [])], partition=2)
+    (segment,) = kafka.directory.glob(f"data/{topic}-2/*.log")
+    with segment.open("r+b") as file:
+        file.seek(file.read().rindex(value))
+        file.write(b"\0")
     fleet.fill_places()
     ingester, place = fleet.workers[0], f"partition 2 of {topic}"
 

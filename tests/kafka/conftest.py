@@ -32,6 +32,7 @@ def new_topic(cluster):
         names.append(name or f"contract-{secrets.token_hex(4)}")
         configs = {key.replace("_", "."): str(value) for key, value in configs.items()}
         cluster.create_topic(names[-1], partitions, 1, {"message.timestamp.type": "LogAppendTime"} | configs)
+        cluster.ends(cluster.topic(names[-1]))  # a partition's leader is named before it is ready
         return names[-1]
 
     yield make

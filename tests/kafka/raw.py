@@ -13,14 +13,20 @@ def _varint(number):
     return encoded + bytes([rest])
 
 
+class Overlong(bytes):
+    """Its length goes out with a bit set past the 32 that a broker reads."""
+
+
 def _sized(data):
     if isinstance(data, int):  # a length alone
         return _varint(data)
+    if isinstance(data, Overlong):
+        return _varint(len(data) + 2**31) + data
     return _varint(-1) if data is None else _varint(len(data)) + data
 
 
-def record_batch(records, attributes=0):
-    """Each record is (key, value, [(header name, header value)]), all bytes or None."""
+def record_batch(records, attributes=0, numbers=None):
+    """Each record is (key, value, [(header name, header value)]), all bytes or None. `numbers` are offset deltas."""
     body = b"".join(
         _sized(
             bytes([attributes, 0])
@@ -30,15 +36,15 @@ def record_batch(records, attributes=0):
             + _varint(len(headers))
             + b"".join(_sized(name) + _sized(content) for name, content in headers)
         )
-        for delta, (key, value, headers) in enumerate(records)
+        for delta, (key, value, headers) in zip(numbers or range(len(records)), records, strict=True)
     )
     checked = struct.pack(">hiqqqhii", 0, len(records) - 1, 1, 1, -1, -1, -1, len(records)) + body
     return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, crc32c(checked)) + checked
 
 
-def append_raw(settings, topic, records, partition=0):
+def append_raw(settings, topic, records, partition=0, numbers=None):
     """One Produce request of version 7, to a lone broker without security. Returns the first record's offset."""
-    batch, name = record_batch(records), struct.pack(">h", len(topic)) + topic.encode()
+    batch, name = record_batch(records, numbers=numbers), struct.pack(">h", len(topic)) + topic.encode()
     request = struct.pack(">hhihhhii", 0, 7, 1, -1, -1, -1, 30_000, 1) + name
     request += struct.pack(">iii", 1, partition, len(batch)) + batch
     host, port = settings.kafka.rsplit(":", 1)

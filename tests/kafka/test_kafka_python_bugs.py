@@ -2,19 +2,22 @@
 
 import socket
 import threading
+import time
 from contextlib import closing
+from select import select
 from types import SimpleNamespace
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import CorruptRecordError, KafkaTimeoutError, TopicAuthorizationFailedError
 from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
 from kafka.record.default_records import DefaultRecordBatch
 
 from faceleaf.kafka import Cluster, open_producer, timeouts
 from faceleaf.kafka.kafka_python import repairs
-from tests.harness import KAFKA_CLIENTS
-from tests.kafka.raw import record_batch
+from tests.harness import KAFKA_CLIENTS, wait_for
+from tests.kafka.raw import Overlong, record_batch
 
 
 @pytest.fixture
@@ -31,6 +34,13 @@ def test_an_odd_header_name_or_unused_attribute_passes_for_corruption(monkeypatc
     monkeypatch.setattr(DefaultRecordBatch, "_read_msg", repairs.read_record_strictly)
     with pytest.raises(CorruptRecordError):
         list(DefaultRecordBatch(batch))
+
+
+def test_a_length_past_32_bits_and_wrong_numbers_are_not_read_as_a_broker_reads_them(monkeypatch):
+    monkeypatch.setattr(DefaultRecordBatch, "_read_msg", repairs.read_record_strictly)
+    with pytest.raises(CorruptRecordError):
+        list(DefaultRecordBatch(record_batch([(None, Overlong(b"value"), [])])))
+    assert next(iter(DefaultRecordBatch(record_batch([(None, b"value", [])], numbers=[7])))).offset == 7
 
 
 def test_a_forbidden_topic_keeps_a_member_from_seeing_new_metadata():
@@ -85,3 +95,27 @@ def test_frozen_bootstrap_servers_do_not_hide_a_live_one(server_settings, silent
         open_producer(settings).close()
     with Cluster(settings) as cluster:
         assert cluster.broker_count() == 1
+
+
+def test_later_clients_leave_a_frozen_server_until_last(server_settings, monkeypatch):
+    monkeypatch.setattr(timeouts, "CONNECT_ONE", 1)
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        address = frozen.getsockname()
+        settings = server_settings.model_copy(update={"kafka": f"127.0.0.1:{address[1]},{server_settings.kafka}"})
+        wait_for(lambda: Cluster(settings).close() or address in repairs.timed_out_at)
+        frozen.accept()[0].close()
+        for _ in range(12):
+            Cluster(settings).close()
+        assert select([frozen], [], [], 0)[0] == []
+
+
+def test_a_broker_that_timed_out_is_asked_only_if_there_is_no_other(monkeypatch):
+    brokers = [SimpleNamespace(node_id=node, host="broker", port=node) for node in (1, 2, 3)]
+    connections = repairs._Connections.__new__(repairs._Connections)
+    connections.cluster = SimpleNamespace(brokers=lambda: brokers, broker_metadata=lambda node: brokers[node - 1])
+    connections._conns, connections._backoff = {}, {}
+    monkeypatch.setattr(repairs, "timed_out_at", {("broker", 2): time.monotonic()})
+    assert {KafkaConnectionManager.least_loaded_node(connections) for _ in range(200)} == {1, 2, 3}
+    assert {connections.least_loaded_node() for _ in range(200)} == {1, 3}
+    repairs.timed_out_at |= dict.fromkeys([("broker", 1), ("broker", 3)], time.monotonic())
+    assert {connections.least_loaded_node() for _ in range(200)} == {1, 2, 3}

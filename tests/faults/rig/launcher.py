@@ -41,7 +41,7 @@ def run_worker(traps, nursery, ports, arguments):
     from faceleaf.store.ordering import expiry, sequencer
     from faceleaf.store.ordering.view import ShardView
     from faceleaf.store.shard import Shard
-    from faceleaf.worker import stalls
+    from faceleaf.worker import subscription
     from faceleaf.worker.ingest.events import EventHandler
     from faceleaf.worker.outbox import Outbox
 
@@ -60,8 +60,8 @@ def run_worker(traps, nursery, ports, arguments):
 
     assert expiry.TOMBSTONE_LIFE_MS > TOMBSTONE_LIFE_MS
     expiry.TOMBSTONE_LIFE_MS = TOMBSTONE_LIFE_MS
-    assert stalls.STALL_SECONDS > STALL_SECONDS
-    stalls.STALL_SECONDS = STALL_SECONDS
+    assert subscription.STALL_SECONDS > STALL_SECONDS
+    subscription.STALL_SECONDS = STALL_SECONDS
     restrain_rebuilds(traps)
     slow_replicas(traps)
     connect_through(ports)

@@ -8,6 +8,7 @@ from faceleaf.kafka.partition_counts import PartitionCounts
 from faceleaf.kafka.producer import Outcome, Producer
 from faceleaf.kafka.records import Ack, Acl, Headers, Record, Replicas, Topic, TopicPartition, in_batches, partition_for
 from faceleaf.kafka.shared_producer import Deliveries, SharedProducer
+from faceleaf.kafka.stalls import Stalls
 
 __all__ = [
     "Ack",
@@ -28,6 +29,7 @@ __all__ = [
     "Refused",
     "Replicas",
     "SharedProducer",
+    "Stalls",
     "Topic",
     "TopicPartition",
     "in_batches",

@@ -5,15 +5,16 @@ from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
-from faceleaf.kafka import GroupMember, KafkaFailure, SharedProducer, TopicPartition
+from faceleaf.kafka import GroupMember, KafkaFailure, SharedProducer, Stalls, TopicPartition
 from faceleaf.telemetry.logs import about_gallery, log
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
 from faceleaf.worker.outbox import Outbox
 from faceleaf.worker.retries import Owner, Retries
-from faceleaf.worker.stalls import STALL_CAUSES, Stalls
 from faceleaf.worker.supervisor import note_progress
 
+STALL_SECONDS = 30.0
+_STALL_CAUSES = "its broker is down, or a transaction is open on it"
 _UNREADABLE_PAUSE = 10.0  # between tries of a topic that keeps failing, since each makes the whole group rebalance
 _TRIAL_SECONDS = 5.0  # in which such a topic would have failed again
 
@@ -78,7 +79,7 @@ class Subscription:
         self._gallery = gallery
         self._part, self._owner = part, owner
         self._retries = Retries(part, owner)
-        self._stalls: Stalls | None = None
+        self._stalls: Stalls[int] | None = None
 
     @property
     def joined(self) -> bool:
@@ -104,14 +105,15 @@ class Subscription:
 
     def attach(self, member: GroupMember) -> None:
         partitions = _Partitions(member, self.handler.topic)
-        self.member, self.handler.partitions, self._stalls = member, partitions, Stalls(partitions.behind)
+        self.member, self.handler.partitions = member, partitions
+        self._stalls = Stalls(partitions.behind, STALL_SECONDS)
 
     def report_stalls(self, now: float) -> None:
         with self as handler:
-            for partition, offset in self._stalls.look(now) if self._stalls else ():
+            for partition, offset in self._stalls.look(now).items() if self._stalls else ():
                 self._owner.count_outage(self._part)
                 place = f"partition {partition} of {handler.topic} does not get past offset {offset}"
-                log.error("a partition is stuck", part=self._part, cause=f"{place}: {STALL_CAUSES}")
+                log.error("a partition is stuck", part=self._part, cause=f"{place}: {_STALL_CAUSES}")
 
     def confirmed_offsets(self, patience: float) -> dict[int, int]:
         """The latest that the handler was done with, and whose messages Kafka holds."""

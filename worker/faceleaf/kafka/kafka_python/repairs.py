@@ -3,7 +3,9 @@
 tests/kafka/test_kafka_python_bugs.py shows each bug, so a workaround can go when its test there fails.
 """
 
+import time
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer
@@ -12,7 +14,9 @@ from kafka.errors import (
     CorruptRecordError,
     KafkaConnectionError,
     KafkaError,
+    KafkaTimeoutError,
     NodeNotReadyError,
+    RequestTimedOutError,
     SaslAuthenticationFailedError,
     UnsupportedSaslMechanismError,
 )
@@ -26,6 +30,10 @@ from faceleaf.kafka import timeouts
 
 _SETUP_TIMEOUTS = ("socket_connection_setup_timeout_ms", "socket_connection_setup_timeout_max_ms")
 UNREADABLE_NAME = "\N{REPLACEMENT CHARACTER}"
+_AVOID_SECONDS = 60.0
+
+# By host and port, and for all clients of the process, since one that has failed is replaced.
+timed_out_at: dict[tuple[str, int], float] = {}
 
 
 def is_authentication_failure(error: Exception | None) -> bool:
@@ -34,31 +42,61 @@ def is_authentication_failure(error: Exception | None) -> bool:
     return is_refused or "certificate verify failed" in str(error)
 
 
+def _has_timed_out(broker: Any) -> bool:
+    return time.monotonic() - timed_out_at.get((broker.host, broker.port), -inf) < _AVOID_SECONDS
+
+
+def _note_timeout(broker: Any, error: Exception) -> None:
+    if isinstance(error, RequestTimedOutError | KafkaTimeoutError) or "timed out" in str(error):
+        timed_out_at[broker.host, broker.port] = time.monotonic()
+
+
 class _Connections(KafkaConnectionManager):  # type: ignore[misc]
     """While it bootstraps, kafka-python retries a failed authentication, only logs why, and then reports a timeout.
 
-    It also spends all of its time on one frozen server.
+    It also spends all of its time on one frozen server, and later goes back to it for what any broker could answer.
     """
 
     def __init__(self, net: NetworkSelector, **configs: Any) -> None:
         super().__init__(net, **configs)
         self.refusal: Exception | None = None
         self.is_opening = True
-        self._untried = {server.node_id for server in self.cluster.bootstrap_brokers()}
+        self._untried = {server.node_id: server for server in self.cluster.bootstrap_brokers()}
 
     def get_connection(self, node_id: Any, timeout_ms: float | None = None, **options: Any) -> Any:
-        if not self.is_opening:
-            return super().get_connection(node_id, timeout_ms, **options)
-        if self.refusal and is_authentication_failure(self.refusal):
-            raise self.refusal
-        if timeout_ms and self._untried:  # a short turn for each server, and the rest of the time for the last
-            if node_id not in self._untried:
-                raise NodeNotReadyError(node_id)
-            self._untried.remove(node_id)
-            timeout_ms = min(timeout_ms, timeouts.CONNECT_ONE * 1000) if self._untried else timeout_ms
+        if self.is_opening:
+            if self.refusal and is_authentication_failure(self.refusal):
+                raise self.refusal
+            if timeout_ms and self._untried:
+                timeout_ms = self._take_turn(node_id, timeout_ms)
+        is_new = node_id not in self._conns
         connection = super().get_connection(node_id, timeout_ms, **options)
-        connection.init_future.add_errback(self._note, connection)
+        if is_new:
+            broker = self.cluster.broker_metadata(node_id)
+            connection.close_future.add_errback(_note_timeout, broker)
+            # A sound broker lets writes time out too, while it waits for a frozen replica.
+            connection.init_future.add_callback(lambda _: timed_out_at.pop((broker.host, broker.port), None))
+        if self.is_opening:
+            connection.init_future.add_errback(self._note, connection)
         return connection
+
+    def least_loaded_node(self) -> Any:
+        chosen = super().least_loaded_node()
+        if chosen is None or not _has_timed_out(self.cluster.broker_metadata(chosen)):
+            return chosen
+        others = [broker.node_id for broker in self.cluster.brokers() if not _has_timed_out(broker)]
+        return min((node for node in others if not self.connection_delay(node)), key=self._load, default=chosen)
+
+    def _load(self, node_id: Any) -> int:
+        return len(self._conns[node_id].in_flight_requests) if node_id in self._conns else 0
+
+    def _take_turn(self, node_id: Any, timeout_ms: float) -> float:
+        """A short turn for each bootstrap server, and the rest of the time for the last."""
+        likely = [node for node, server in self._untried.items() if not _has_timed_out(server)]
+        if node_id not in (likely or self._untried):
+            raise NodeNotReadyError(node_id)
+        del self._untried[node_id]
+        return min(timeout_ms, timeouts.CONNECT_ONE * 1000) if self._untried else timeout_ms
 
     def _note(self, connection: Any, error: Exception) -> None:
         was_greeted = connection.broker_version_data is not self.broker_version_data
@@ -152,19 +190,29 @@ class _LenientBuffer(bytearray):
 read_record_strictly = DefaultRecordBatch._read_msg
 
 
-def _read_record(batch: Any) -> Any:
-    """kafka-python takes two things that brokers allow for corruption, and never gets past them.
+def _decode_32_bits(buffer: bytearray, position: int) -> tuple[int, int]:
+    """A varint as a broker reads it, which drops any higher bits."""
+    number, position = decode_varint(buffer, position)
+    return (number | -(2**31) if number < 0 else number & 2**31 - 1), position
 
-    One is a header name that is not UTF-8. The other is a high bit in a record's unused attributes.
+
+def _read_record(batch: Any) -> Any:
+    """kafka-python takes things that brokers allow for corruption, and never gets past them.
+
+    They are a header name that is not UTF-8, a high bit in a record's unused attributes, and a length past 32 bits.
+    It also trusts the producer's numbering of the records, which brokers do not check.
     """
     try:
-        return read_record_strictly(batch)
+        record = read_record_strictly(batch)
     except (ValueError, IndexError, CorruptRecordError):
         if not isinstance(batch._buffer, _LenientBuffer):
             batch._buffer = _LenientBuffer(batch._buffer)
         _, attributes_at = decode_varint(batch._buffer, batch._pos)
         batch._buffer[attributes_at] = 0
-        return read_record_strictly(batch)
+        record = read_record_strictly(batch, _decode_32_bits)
+    if batch._num_records == batch.last_offset_delta + 1:  # or else compaction has removed some
+        record._offset = batch.base_offset + batch._next_record_index
+    return record
 
 
 DefaultRecordBatch._read_msg = _read_record

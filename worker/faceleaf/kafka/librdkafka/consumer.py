@@ -1,25 +1,31 @@
-"""Consumers on librdkafka."""
+"""A consumer on librdkafka."""
 
 import gc
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from operator import methodcaller
 from threading import Thread
 from typing import Any
 
 import confluent_kafka
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import OFFSET_STORED, KafkaError, KafkaException, Message
 
 from faceleaf.errors import FaceleafError
 from faceleaf.kafka import errors, timeouts
-from faceleaf.kafka.consumer import Assignment, Consumer, ConsumerOptions, GroupMember, Offsets, Polled, readers_group
+from faceleaf.kafka.consumer import Consumer, ConsumerOptions, Offsets, Polled, readers_group
 from faceleaf.kafka.librdkafka.connection import Connection, translate, translated
+from faceleaf.kafka.librdkafka.fallback import FallbackReader, is_misnumbered
 from faceleaf.kafka.records import Record, TopicPartition
+from faceleaf.kafka.stalls import Stalls
 from faceleaf.settings import Settings
 
 _MOST_RECORDS = 20_000  # of one poll
 _CLOSE_SECONDS = 3
+_STALL_SECONDS = 3.0
+_FALLBACK_POLL_SECONDS = 0.05
+_COMMITTED_SECONDS = 0.5
 # Where `headers()` fails, it sets an exception and still returns. Only a call from C is sure to notice.
 _headers = methodcaller("headers")
 _UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
@@ -43,6 +49,9 @@ class LibrdkafkaConsumer(Consumer):
         self._paused: set[TopicPartition] = set()
         self._is_consuming = False
         self._failures: dict[str | None, FaceleafError] = {}  # by topic, for the next polls to raise
+        self._misnumbered: set[TopicPartition] = set()  # such a batch can send librdkafka past the end, where it stops
+        self._stalls = Stalls(self._behind, _STALL_SECONDS)
+        self._fallback = FallbackReader(settings, options)
         configuration = {
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
@@ -68,6 +77,14 @@ class LibrdkafkaConsumer(Consumer):
     def poll(self, seconds: float) -> Polled:
         if self._failures:
             raise self._failures.pop(next(iter(self._failures)))
+        if polled := self._from_fallback():
+            return polled
+        polled = self._fetch(min(seconds, _FALLBACK_POLL_SECONDS) if self._fallback.is_reading else seconds)
+        if stalled := self._stalls.look(time.monotonic()):
+            self._fall_back(stalled)
+        return polled if polled or not self._failures else self.poll(0)
+
+    def _fetch(self, seconds: float) -> Polled:
         with translated(self._settings):
             # `consume` alone would wait until it had them all.
             if (first := self._client.poll(seconds)) is None:
@@ -77,13 +94,13 @@ class LibrdkafkaConsumer(Consumer):
                 messages = [first, *self._client.consume(_MOST_RECORDS, 0)]
             finally:
                 self._is_consuming = False
-        polled = self._sort(messages)
-        return polled if polled or not self._failures else self.poll(0)
+        return self._sort(messages)
 
     def _sort(self, messages: list[Message]) -> Polled:
         runs: dict[tuple[str, int], list[Record]] = {}
         ends: dict[TopicPartition, int] = {}
         unreadable: dict[TopicPartition, int] = {}
+        failed: list[Message] = []
         for message in messages:
             topic, partition = place = message.topic(), message.partition()
             if unreadable and place in unreadable:
@@ -92,7 +109,7 @@ class LibrdkafkaConsumer(Consumer):
                 if error.code() == KafkaError._PARTITION_EOF:
                     ends[TopicPartition(*place)] = message.offset()
                 else:
-                    self._note(error, topic, partition)
+                    failed.append(message)
                     if error.code() in _UNREADABLE and message.offset() is not None:
                         unreadable[TopicPartition(*place)] = message.offset()
                 continue
@@ -106,6 +123,11 @@ class LibrdkafkaConsumer(Consumer):
 
         owned = set(self.partitions)  # a rebalance during `consume` may have taken some
         polled = {TopicPartition(*place): records for place, records in runs.items() if place in owned}
+        for owner in self._find_misnumbered(polled):
+            ends.pop(owner, None)
+            unreadable[owner] = polled.pop(owner)[0].offset
+        for message in failed:
+            self._note(message)
         self._positions.update({place: end for place, end in ends.items() if place in owned})
         for owner, records in polled.items():
             self._positions[owner] = max(records[-1].offset + 1, ends.get(owner, 0))
@@ -115,8 +137,44 @@ class LibrdkafkaConsumer(Consumer):
             self.seek(owner, self._positions.get(owner, unreadable[owner]))
         return polled
 
-    def _note(self, error: KafkaError, topic: str | None, partition: int) -> None:
+    def _find_misnumbered(self, polled: Polled) -> list[TopicPartition]:
+        at = self._positions.get
+        found = [place for place, run in polled.items() if is_misnumbered(run, at(place), partial(self.end, place))]
+        if found:
+            self._misnumbered.update(found)
+            self._fall_back({place: at(place, OFFSET_STORED) for place in found})
+        return found
+
+    def _behind(self) -> Offsets:
+        running = [place for place in self.partitions if place not in self._paused]
+        positions = {place: self._positions.get(place, OFFSET_STORED) for place in running}
+        return {place: at for place, at in positions.items() if max(at, 0) < (self.end(place) or 0)}
+
+    def _fall_back(self, starts: Offsets) -> None:
+        """A partition that began at its group's offset has no known position until it has been read from."""
+        if unknown := [place for place, start in starts.items() if start == OFFSET_STORED]:
+            with suppress(KafkaException):
+                for found in self._client.committed(native_partitions(unknown), _COMMITTED_SECONDS):
+                    self._positions[TopicPartition(found.topic, found.partition)] = max(found.offset, 0)
+        self._fallback.begin({place: self._positions[place] for place in starts if place in self._positions})
+
+    def _from_fallback(self) -> Polled:
+        polled = {}
+        for place, (start, end, records) in self._fallback.take().items():
+            if self._positions.get(place) == start and place not in self._paused:
+                self.seek(place, end)
+                polled[place] = records
+        return {place: records for place, records in polled.items() if records}
+
+    def _note(self, message: Any) -> None:
         """librdkafka also reports what it is already recovering from, such as a lost broker or a missing topic."""
+        error, topic, partition = message.error(), message.topic(), message.partition()
+        place = TopicPartition(topic, partition)
+        if error.code() == KafkaError._AUTO_OFFSET_RESET and place in self._misnumbered:
+            position = self._positions.get(place, message.offset())
+            if position != message.offset():
+                self.seek(place, position)
+                return
         if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED and not self._is_member:
             return  # reading needs no ACL on `readers_group`
         failure = translate(self._settings, error, topic)
@@ -131,13 +189,13 @@ class LibrdkafkaConsumer(Consumer):
         # During a rebalance inside `consume`, librdkafka counts records that the caller has yet to get.
         if partition in self._read_since_seek and not self._is_consuming:
             with translated(self._settings):
-                (found,) = self._client.position(_native([partition]))
+                (found,) = self._client.position(native_partitions([partition]))
             self._positions[partition] = max(self._positions[partition], found.offset)
         return self._positions.get(partition)
 
     def end(self, partition: TopicPartition) -> int | None:
         with translated(self._settings):
-            _, high = self._client.get_watermark_offsets(*_native([partition]), cached=True)
+            _, high = self._client.get_watermark_offsets(*native_partitions([partition]), cached=True)
         return high if high >= 0 else None
 
     def seek(self, partition: TopicPartition, offset: int) -> None:
@@ -153,6 +211,11 @@ class LibrdkafkaConsumer(Consumer):
                 self._client.seek(confluent_kafka.TopicPartition(*partition, offset))
                 return
             except KafkaException as error:  # a partition that was just assigned takes a moment to start
+                if partition in self._misnumbered:
+                    with translated(self._settings):
+                        self._client.incremental_unassign(native_partitions([partition]))
+                        self._client.incremental_assign([confluent_kafka.TopicPartition(*partition, offset)])
+                    return
                 if time.monotonic() >= deadline:
                     raise errors.failed(self._settings, error.args[0].str()) from None
             time.sleep(0.005)
@@ -161,20 +224,20 @@ class LibrdkafkaConsumer(Consumer):
         if running := set(partitions).intersection(self.partitions) - self._paused:
             self._paused |= running
             with translated(self._settings):
-                self._client.pause(_native(running))
+                self._client.pause(native_partitions(running))
 
     def resume(self, partitions: Iterable[TopicPartition]) -> None:
         if paused := self._paused.intersection(partitions):
             self._paused -= paused
             with translated(self._settings):
-                self._client.resume(_native(paused))
+                self._client.resume(native_partitions(paused))
             for partition in paused - self._read_since_seek:  # librdkafka would go on after the last record it gave
                 if partition in self._positions:
                     self._seek(partition, self._positions[partition])
             # With nothing to fetch, a broker's thread sleeps for up to a second. Any request wakes it, but
             # that takes time which other topics' records should not wait for.
             is_alone = len({place.topic for place in self.partitions}) == 1
-            for native in _native(paused if is_alone else ()):
+            for native in native_partitions(paused if is_alone else ()):
                 with suppress(KafkaException):
                     self._client.get_watermark_offsets(native, timeout=0.002)
 
@@ -192,82 +255,8 @@ class LibrdkafkaConsumer(Consumer):
             self._connection.close()
 
 
-class LibrdkafkaMember(LibrdkafkaConsumer, GroupMember):
-    """A consumer in a group."""
-
-    def __init__(
-        self, settings: Settings, options: ConsumerOptions, group: str, topics: Collection[str], assignment: Assignment
-    ) -> None:
-        self._assignment = assignment
-        self._is_member = True
-        self.partitions = []
-        self.joined = False
-        session_ms = int(settings.kafka_session_timeout * 1000)
-        membership = {
-            "group.id": group,
-            "partition.assignment.strategy": "cooperative-sticky",
-            "session.timeout.ms": session_ms,
-            "heartbeat.interval.ms": min(1000, session_ms // 4),
-            "max.poll.interval.ms": max(session_ms, int(timeouts.MAX_POLL_INTERVAL * 1000)),
-            # Nothing else ends the wait for a frozen coordinator's answer to a join.
-            "coordinator.query.interval.ms": int(timeouts.METADATA_AGE * 1000),
-        }
-        self._open(settings, options, membership)
-        self.subscribe(topics)
-
-    def subscribe(self, topics: Collection[str]) -> None:
-        with translated(self._settings):
-            self._client.subscribe(list(topics), on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost)
-
-    def poll(self, seconds: float) -> Polled:
-        self._assignment.check()
-        polled = super().poll(seconds)
-        self._assignment.check()
-        return polled
-
-    def commit(self, offsets: Offsets) -> None:
-        owned = [
-            confluent_kafka.TopicPartition(*place, offsets[place]) for place in self.partitions if place in offsets
-        ]
-        if owned and self.joined:
-            with suppress(KafkaException):
-                self._client.commit(offsets=owned, asynchronous=True)
-
-    def close(self) -> None:
-        self._assignment.is_closing, self.joined = True, False
-        super().close()
-
-    def _assigned(self, client: Any, partitions: list[Any]) -> None:
-        added = _neutral(partitions)
-        starts = self._assignment.add(added)
-        for place, native in zip(added, partitions, strict=True):
-            native.offset = starts.get(place, native.offset)
-        client.incremental_assign(partitions)
-        self._positions.update(starts)
-        self.partitions, self.joined = self._assignment.partitions, not self._assignment.is_closing
-
-    def _revoked(self, client: Any, partitions: list[Any]) -> None:
-        revoked = _neutral(partitions)
-        self._assignment.remove(revoked)
-        self._read_since_seek.difference_update(revoked)
-        self.partitions = self._assignment.partitions
-        if paused := self._paused.intersection(revoked):  # librdkafka would keep them paused if they came back
-            self._paused -= paused
-            client.resume(_native(paused))
-        for place in revoked:
-            self._positions.pop(place, None)
-
-    def _lost(self, client: Any, partitions: list[Any]) -> None:
-        self.joined = False
-        self._revoked(client, partitions)
-
-
-def _native(partitions: Iterable[TopicPartition]) -> list[Any]:
+def native_partitions(partitions: Iterable[TopicPartition]) -> list[Any]:
     return [confluent_kafka.TopicPartition(*place) for place in partitions]
-
-
-def _neutral(partitions: list[Any]) -> list[TopicPartition]:
-    return [TopicPartition(native.topic, native.partition) for native in partitions]
 
 
 def _readable_headers(message: Message) -> list[Any]:
