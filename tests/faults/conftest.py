@@ -15,7 +15,6 @@ def pytest_addoption(parser):
     )
     parser.addoption("--only", default="", metavar="REGEX", help="the kinds of fault in the long run")
     parser.addoption("--old-kafka", metavar="VERSION", help="also test a real Kafka from before KRaft, such as 2.4.1")
-    parser.addoption("--measure", action="store_true", help="also measure overload and idle clients")
 
 
 @contextmanager

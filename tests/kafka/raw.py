@@ -5,6 +5,8 @@ import struct
 
 from crc32c import crc32c
 
+CHECKED_FROM = 21  # the byte of a batch at which its checksum begins
+
 
 def _varint(number):
     rest, encoded = (number << 1) ^ (number >> 63), b""
@@ -38,19 +40,33 @@ def record_batch(records, attributes=0, numbers=None):
         )
         for delta, (key, value, headers) in zip(numbers or range(len(records)), records, strict=True)
     )
-    checked = struct.pack(">hiqqqhii", 0, len(records) - 1, 1, 1, -1, -1, -1, len(records)) + body
+    return sealed(struct.pack(">hiqqqhii", 0, len(records) - 1, 1, 1, -1, -1, -1, len(records)) + body)
+
+
+def sealed(checked):
+    """A batch, from the part that its checksum covers."""
     return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, crc32c(checked)) + checked
 
 
-def append_raw(settings, topic, records, partition=0, numbers=None):
-    """One Produce request of version 7, to a lone broker without security. Returns the first record's offset."""
-    batch, name = record_batch(records, numbers=numbers), struct.pack(">h", len(topic)) + topic.encode()
-    request = struct.pack(">hhihhhii", 0, 7, 1, -1, -1, -1, 30_000, 1) + name
-    request += struct.pack(">iii", 1, partition, len(batch)) + batch
+def connect_raw(settings):
+    """To a lone broker without security."""
     host, port = settings.kafka.rsplit(":", 1)
-    with socket.create_connection((host, int(port)), timeout=60) as connection, connection.makefile("rb") as answers:
-        connection.sendall(struct.pack(">i", len(request)) + request)
+    return socket.create_connection((host, int(port)), timeout=60)
+
+
+def append_batch(connection, topic, batch, partition=0):
+    """One Produce request of version 7. Returns the first record's offset."""
+    name = struct.pack(">h", len(topic)) + topic.encode()
+    request = struct.pack(">hhihhhii", 0, 7, 1, -1, -1, -1, 30_000, 1) + name
+    request += struct.pack(">iii", 1, partition, len(batch))
+    connection.sendall(struct.pack(">i", len(request) + len(batch)) + request + batch)
+    with connection.makefile("rb") as answers:
         response = answers.read(int.from_bytes(answers.read(4)))
     error_code, offset = struct.unpack_from(">hq", response, 8 + len(name) + 8)
     assert error_code == 0, f"Kafka refused the batch with error {error_code}"
     return offset
+
+
+def append_raw(settings, topic, records, partition=0, numbers=None):
+    with connect_raw(settings) as connection:
+        return append_batch(connection, topic, record_batch(records, numbers=numbers), partition)

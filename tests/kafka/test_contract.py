@@ -66,6 +66,16 @@ def add_partitions(settings, topic, count):
 # Producing
 
 
+def test_records_sent_together_arrive_in_order_with_one_outcome(settings, producer, new_topic):
+    topic, outcomes = new_topic(2), []
+    sent = [(b"%d" % number, [("number", b"%d" % number)] * (number % 2)) for number in range(50)]
+    producer.send_together(topic, 1, sent, outcomes.append)
+    assert producer.flush(60)
+    assert [(ack.partition, ack.offset) for ack in outcomes] == [(1, 49)]
+    with read_partitions(settings, {TopicPartition(topic, 1): 0}) as consumer:
+        assert [(record.value, list(record.headers)) for record in read(consumer, 50)] == sent
+
+
 def test_a_record_arrives_as_it_was_sent_and_where_its_ack_says(settings, producer, new_topic):
     topic, headers = new_topic(2), [("a", b"1"), ("é", b""), ("a", b"2")]
     with read_partitions(settings, {TopicPartition(topic, 1): 0}, fetch_wait=4) as consumer:

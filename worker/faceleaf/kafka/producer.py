@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from threading import Condition
 from typing import NamedTuple, Self
@@ -34,6 +34,7 @@ class Outgoing(NamedTuple):
     headers: Headers
     done: Callable[[Outcome], None] | None
     size: int
+    leading: Sequence[tuple[bytes, Headers]] = ()  # values that go just before it, and share its outcome
 
 
 class Producer(ABC):
@@ -71,17 +72,15 @@ class Producer(ABC):
         While too much is unsent this waits, or with `wait=False` fails the record as `Overloaded`. It waits for nothing
         else, and every failure goes to `done`. That may run on any thread, this one included, and must not block.
         """
-        record = Outgoing(topic, value, key, partition, headers, done, len(value) + _RECORD_OVERHEAD_BYTES)
-        with self._progress:
-            while (is_full := self._unsent_bytes >= self._options.most_unsent_bytes) and wait:
-                self._progress.wait()
-            self._unsent_bytes += record.size
-        if self._closed:
-            self._finish(record, self._closed_error())
-        elif is_full:
-            self._finish(record, Overloaded("too many records are waiting for Kafka"))
-        else:
-            self._send(record)
+        self._queue(Outgoing(topic, value, key, partition, headers, done, len(value) + _RECORD_OVERHEAD_BYTES), wait)
+
+    def send_together(
+        self, topic: str, partition: int, records: Sequence[tuple[bytes, Headers]], done: Callable[[Outcome], None]
+    ) -> None:
+        """Like `send` without waiting, at a fraction of the cost: `done` hears only of the last of these values."""
+        *leading, (value, headers) = records
+        size = sum([len(value) for value, _ in records]) + _RECORD_OVERHEAD_BYTES * len(records)
+        self._queue(Outgoing(topic, value, None, partition, headers, done, size, leading), wait=False)
 
     def deliver(
         self, topic: str, value: bytes, *, key: bytes | None = None, partition: int | None = None, headers: Headers = ()
@@ -105,6 +104,18 @@ class Producer(ABC):
         if not was_closed:
             self.flush(seconds)
             self._close()
+
+    def _queue(self, record: Outgoing, wait: bool) -> None:
+        with self._progress:
+            while (is_full := self._unsent_bytes >= self._options.most_unsent_bytes) and wait:
+                self._progress.wait()
+            self._unsent_bytes += record.size
+        if self._closed:
+            self._finish(record, self._closed_error())
+        elif is_full:
+            self._finish(record, Overloaded("too many records are waiting for Kafka"))
+        else:
+            self._send(record)
 
     def _finish(self, record: Outgoing, outcome: Outcome) -> None:
         try:

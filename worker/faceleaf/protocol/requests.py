@@ -51,7 +51,7 @@ class Request(Struct, forbid_unknown_fields=True, kw_only=True):
     @property
     def timeout(self) -> float:
         """Seconds."""
-        return min(self.timeout_ms or DEFAULT_TIMEOUT_MS, limits.LONGEST_WAIT_MS) / 1000
+        return timeout_seconds(self.timeout_ms or DEFAULT_TIMEOUT_MS)
 
 
 class Search(Request):
@@ -143,6 +143,10 @@ KINDS: dict[str, type[Request]] = {
 def read_request(message: Any) -> Request:
     """The checks that need no gallery, so that a client can make them too."""
     return fields.read_as(fields.kind_named(KINDS, message), message)
+
+
+def timeout_seconds(timeout_ms: float) -> float:
+    return min(timeout_ms, limits.LONGEST_WAIT_MS) / 1000
 
 
 def _names(values: Sequence[str | int] | None, field: str) -> list[str] | None:

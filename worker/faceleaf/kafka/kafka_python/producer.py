@@ -76,6 +76,8 @@ class KafkaPythonProducer(Producer):
         if self._is_spent or not self._has_address(record):
             return None
         try:
+            for value, headers in record.leading:
+                self._producer.send(record.topic, value, None, list(headers), record.partition)
             sent = self._producer.send(record.topic, record.value, record.key, list(record.headers), record.partition)
         except (KafkaTimeoutError, ValueError):  # the topic is gone from the metadata, or has shrunk
             self._is_spent = True

@@ -59,7 +59,10 @@ class LibrdkafkaProducer(Producer):
 
     def _produce(self, record: Outgoing, may_reconnect: bool = True) -> FaceleafError | None:
         try:
-            self._connection.client.produce(
+            produce = self._connection.client.produce
+            for value, headers in record.leading:
+                produce(record.topic, value, None, record.partition, headers=list(headers))
+            produce(
                 record.topic,
                 record.value,
                 record.key,

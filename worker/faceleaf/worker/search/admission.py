@@ -38,6 +38,10 @@ class Backlog:
     def most_bytes(self) -> int:
         return self._memory.limit(self, MOST_HELD_BYTES)
 
+    def expected_wait(self, now: float) -> float:
+        """Seconds, with the margin that `admit` allows. 0 until the pace is known."""
+        return self._weight * self._pace_at(now) / _SHARE_OF_TIMEOUT
+
     def admit(self, jobs: Iterable[Job], now: float) -> list[Job]:
         """Returns those that it refuses."""
         with self._lock:

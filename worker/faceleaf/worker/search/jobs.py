@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from faceleaf import limits
-from faceleaf.errors import FaceleafError, TooLarge
+from faceleaf.errors import FaceleafError, Overloaded, TooLarge
 from faceleaf.kafka import Record
 from faceleaf.protocol import codec
 from faceleaf.protocol.replies import Answer, Failure
 from faceleaf.protocol.requests import Request
 
 REPLY_TOO_LARGE = Failure.of(TooLarge("the reply is too large for Kafka; lower `k` or `limit`, or split the array"))
+NO_ROOM = Failure.of(Overloaded("the worker has more requests than it can answer in time; retry later, or add workers"))
 
 
 @dataclass(eq=False, slots=True)

@@ -1,9 +1,11 @@
 """Sends replies where the request's headers say, and nowhere outside the gallery's reply topics."""
 
+import random
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from faceleaf import limits
@@ -19,7 +21,10 @@ from faceleaf.worker.supervisor import Wake
 _LONGEST_TOPIC = 249
 _LOOKUP_BACKLOG = 16 * 2**20  # bytes
 _REPLY_OVERHEAD = 512
+_LARGE_REPLY = 64 * 1024
 _IDLE_SECONDS = 60.0
+
+_Reply = tuple[bytes, Headers]
 
 
 def open_reply_producer(settings: Settings) -> Producer:
@@ -27,11 +32,10 @@ def open_reply_producer(settings: Settings) -> Producer:
     return open_producer(settings, idempotent=False, delivery_seconds=10, most_unsent_bytes=32 * 2**20)
 
 
-class _Outgoing(NamedTuple):
+class _Unaddressed(NamedTuple):
     topic: bytes
     partition: int | None
-    headers: Headers
-    value: bytes
+    replies: list[_Reply]
     size: int
 
 
@@ -47,7 +51,7 @@ class Replier:
         self._cluster = cluster
         self._default = replies_topic.encode()
         self._allowed = re.compile(rf"{re.escape(replies_topic)}(\.[\w.-]+)?".encode())
-        self._unaddressed: deque[_Outgoing] = deque()
+        self._unaddressed: deque[_Unaddressed] = deque()
         self._bytes_queued = self._bytes_looked_up = 0
         self._partitions: dict[bytes, int] = {}  # of the topics that are known to exist
         self._producer = producer
@@ -59,53 +63,63 @@ class Replier:
         return self._bytes_queued - self._bytes_looked_up
 
     def send(self, jobs: Sequence[Job]) -> None:
+        by_address: dict[tuple[bytes | None, bytes | None], list[_Reply]] = defaultdict(list)
         for job in jobs:
             headers = dict(job.record.headers)
-            topic = headers.get(codec.REPLY_TOPIC) or self._default
-            named = headers.get(codec.REPLY_PARTITION)
-            if (named and len(named) != 4) or not (topic in self._partitions or self._is_allowed(topic)):
-                self._misaddressed.inc()
-                continue
-            partition = int.from_bytes(named) if named else None
             correlation = headers.get(codec.CORRELATION_ID)
-            echoed = [] if correlation is None else [(codec.CORRELATION_ID, correlation)]
             try:
                 value = job.reply(limits.MAX_RECORD_BYTES - len(correlation or b""))
             except Exception as error:
                 value = job.reply_only(failure_of(error))
-            if not self._post(topic, partition, echoed, value):
-                size = len(value) + len(correlation or b"") + _REPLY_OVERHEAD
-                self._hold(_Outgoing(topic, partition, echoed, value, size))
+            address = headers.get(codec.REPLY_TOPIC), headers.get(codec.REPLY_PARTITION)
+            reply = value, () if correlation is None else [(codec.CORRELATION_ID, correlation)]
+            if len(value) + len(correlation or b"") > _LARGE_REPLY:  # Kafka may refuse it, so it goes alone
+                self._address(*address, [reply])
+            else:
+                by_address[address].append(reply)
+        for address, replies in by_address.items():
+            self._address(*address, replies)
 
     def look_up(self) -> float:
         """Returns the seconds until it is next due, unless `lookup_wanted` is set."""
-        if replies := [self._unaddressed.popleft() for _ in range(len(self._unaddressed))]:
+        if held := [self._unaddressed.popleft() for _ in range(len(self._unaddressed))]:
             with suppress(Unavailable):
-                found = self._cluster.existing({reply.topic.decode() for reply in replies})
+                found = self._cluster.existing({each.topic.decode() for each in held})
                 self._partitions |= {name.encode(): len(topic.partitions) for name, topic in found.items()}
-            self._misaddressed.inc(sum(not self._post(*reply[:4]) for reply in replies))
-            self._bytes_looked_up += sum(reply.size for reply in replies)
+            for topic, partition, replies, size in held:
+                if not self._post(topic, partition, replies):
+                    self._misaddressed.inc(len(replies))
+                self._bytes_looked_up += size
         return _IDLE_SECONDS
 
     def _is_allowed(self, topic: bytes) -> bool:
         return len(topic) <= _LONGEST_TOPIC and bool(self._allowed.fullmatch(topic))
 
-    def _post(self, topic: bytes, partition: int | None, headers: Headers, value: bytes) -> bool:
-        if (partition or 0) >= self._partitions.get(topic, 0):
+    def _address(self, topic: bytes | None, named: bytes | None, replies: list[_Reply]) -> None:
+        topic, partition = topic or self._default, int.from_bytes(named) if named and len(named) == 4 else None
+        if (named and partition is None) or not (topic in self._partitions or self._is_allowed(topic)):
+            self._misaddressed.inc(len(replies))
+        elif not self._post(topic, partition, replies):
+            self._hold(topic, partition, replies)
+
+    def _post(self, topic: bytes, partition: int | None, replies: list[_Reply]) -> bool:
+        if (partition or 0) >= (partitions := self._partitions.get(topic, 0)):
             return False
-        self._producer.send(topic.decode(), value, partition=partition, headers=headers, done=self._note, wait=False)
+        partition = random.randrange(partitions) if partition is None else partition
+        self._producer.send_together(topic.decode(), partition, replies, partial(self._note, len(replies)))
         return True
 
-    def _hold(self, reply: _Outgoing) -> None:
+    def _hold(self, topic: bytes, partition: int | None, replies: list[_Reply]) -> None:
         if self.held_bytes >= self._memory.limit(self, _LOOKUP_BACKLOG):
-            self._misaddressed.inc()
+            self._misaddressed.inc(len(replies))
             return
-        self._bytes_queued += reply.size
-        self._unaddressed.append(reply)
+        size = sum(_REPLY_OVERHEAD + len(value) + sum(len(each) for _, each in headers) for value, headers in replies)
+        self._bytes_queued += size
+        self._unaddressed.append(_Unaddressed(topic, partition, replies, size))
         self.lookup_wanted.set()
 
-    def _note(self, outcome: Outcome) -> None:
+    def _note(self, replies: int, outcome: Outcome) -> None:
         if isinstance(outcome, FaceleafError):
-            self._undelivered.inc()
+            self._undelivered.inc(replies)
             if not isinstance(outcome, Unavailable | Overloaded):  # a reply topic may have been deleted
                 self._partitions = {}

@@ -8,16 +8,16 @@ from faceleaf.kafka import Cluster, Record, in_batches
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
 from faceleaf.worker.search.admission import MOST_HELD_BYTES
-from faceleaf.worker.search.decoding import read_job
+from faceleaf.worker.search.intake import Intake
 from faceleaf.worker.search.scheduler import Scheduler
 from faceleaf.worker.search.standby import Standby
 from faceleaf.worker.search.starts import recent_starts
-from faceleaf.worker.slices.partials import prepare_for_merging
 from faceleaf.worker.takeover import earlier_offsets
 
 _IDLE_SECONDS = 0.5
 _DRAIN_SECONDS = 5.0
 _LONGEST_STRETCH_SECONDS = 2.0  # of answering without reading, while the backlog is too large
+_ANSWERING_PER_REFUSING = 6  # so that refusals take at most a seventh of the time
 _FETCH_SLACK_SECONDS = 0.5  # the longest that a fetch may have been under way
 _RECORD_BYTES = 256  # in memory, beside its contents
 _BATCH_BYTES = 128 * 1024
@@ -26,7 +26,7 @@ _MOST_UNREAD_BYTES = 8 * 2**20  # beyond that, a flood waits in Kafka
 
 
 class RequestHandler(Handler):
-    """Decodes requests, sheds those that nobody waits for any more, and has the scheduler answer the rest."""
+    """Shares the thread's time between taking requests in and having the scheduler answer them."""
 
     fetch_bytes = 2 * 2**20
 
@@ -40,12 +40,13 @@ class RequestHandler(Handler):
         self._gallery = gallery
         self._scheduler = scheduler
         self._standby = standby
-        self._unread: deque[list[Record]] = deque()  # each of one partition
+        self._unread: deque[tuple[list[Record], int]] = deque()  # records of one partition, and their size
         self.held_bytes = 0  # in those
         self._is_paused = False
         self._read_to: dict[int, int] = {}  # by partition
         self._drained_at: dict[int, float] = {}  # by partition: when we last knew of no unread request
         self._fetch_began = self._look_at = -inf
+        self._intake = Intake(gallery, scheduler)
 
     def wants_partitions(self) -> bool:
         return not self._standby.is_active and self._gallery.is_ours()
@@ -65,8 +66,7 @@ class RequestHandler(Handler):
         return starts
 
     def revoke(self, partitions: list[int]) -> None:
-        self._unread = deque(batch for batch in self._unread if batch[0].partition not in partitions)
-        self.held_bytes = sum(map(_size, self._unread))
+        self._drop_unread(partitions)
         for partition in partitions:
             self._read_to.pop(partition, None)
             self._drained_at.pop(partition, None)
@@ -74,23 +74,29 @@ class RequestHandler(Handler):
     def submit(self, polled: dict[int, list[Record]]) -> None:
         is_alone = self._gallery.fleet.galleries == 1
         for records in polled.values():
-            self._unread += in_batches(records, _BATCH_BYTES if is_alone else _SHARED_BATCH_BYTES)
-            self.held_bytes += _size(records)
+            for batch in in_batches(records, _BATCH_BYTES if is_alone else _SHARED_BATCH_BYTES):
+                self._unread.append((batch, size := _size(batch)))
+                self.held_bytes += size
         if not is_alone and self.held_bytes > self._most_unread_bytes():
             self.partitions.pause(self.partitions.owned)
             self._is_paused = True
 
     def poll(self, now: float) -> float:
-        """Answers for at least as long as reading took, so that a flood cannot keep the worker merely refusing."""
+        """Answers for at least as long as reading took, and far longer than refusing did."""
         is_alone, backlog = self._gallery.fleet.galleries == 1, self._scheduler.quick
+        fetching, refusing = now - self._fetch_began if is_alone and backlog else 0, 0.0
         if is_alone or not backlog or (self._unread and backlog.held_bytes <= backlog.most_bytes / 2):
-            self._read(len(self._unread) if is_alone else 1)
-        until = 2 * time.monotonic() - now
+            refusing = self._read(len(self._unread) if is_alone else 1, fetching)
+        read_at = time.monotonic()
+        stretch = min(_ANSWERING_PER_REFUSING * refusing, _LONGEST_STRETCH_SECONDS) if is_alone else 0
+        until = read_at + max(read_at - now, stretch)
         while backlog:
             self._scheduler.serve_quick()
             is_too_large = is_alone and backlog.held_bytes > MOST_HELD_BYTES / 2
             if time.monotonic() >= (now + _LONGEST_STRETCH_SECONDS if is_too_large else until):
                 break
+        if not backlog and not refusing:
+            self._intake.note_time_to_spare()
         if now >= self._look_at and not self._unread:
             self._note_drained()
             self._look_at = now + min(self._gallery.fleet.pace, 3)
@@ -113,39 +119,47 @@ class RequestHandler(Handler):
         while self._scheduler.unanswered() and time.monotonic() < until:
             time.sleep(0.02)
 
-    def _read(self, batches: int) -> None:
-        for _ in range(min(batches, len(self._unread))):
-            batch = self._unread.popleft()
-            self.held_bytes -= _size(batch)
-            self._take(batch, self._drained_at.get(batch[0].partition, -inf))
-            self._read_to[batch[0].partition] = batch[-1].offset + 1
+    def _read(self, batches: int, fetching: float) -> float:
+        """Returns the seconds that went into those that it turned away, with their share of the `fetching`."""
+        refusing = 0.0
+        unfetched = self._unfetched() if self._unread and self._scheduler.quick else 0
+        for _ in range(batches):
+            if not self._unread:
+                break
+            batch, size = self._unread.popleft()
+            self.held_bytes -= size
+            began, partition = time.monotonic(), batch[0].partition
+            unread_bytes = self.held_bytes + unfetched * size / len(batch)
+            taken = self._intake.take(batch, self._drained_at.get(partition, -inf), unread_bytes)
+            self._read_to[partition] = batch[-1].offset + 1
+            refusing += (time.monotonic() - began + fetching / batches) * taken.turned_away / len(batch)
+            if taken.is_hopeless and self._skip_to_end(partition):
+                refusing = inf  # more refusals would reach only a few of the callers
         if self._is_paused and self.held_bytes < self._most_unread_bytes() / 2:
             self.partitions.resume(self.partitions.owned)
             self._is_paused = False
+        return refusing
+
+    def _unfetched(self) -> int:
+        ends = {partition: self.partitions.end(partition) or 0 for partition in self.partitions.owned}
+        return sum(max(0, end - (self.partitions.position(partition) or end)) for partition, end in ends.items())
 
     def _most_unread_bytes(self) -> int:
         return self._gallery.fleet.request_memory.limit(self, _MOST_UNREAD_BYTES)
 
-    def _take(self, records: list[Record], drained_at: float) -> None:
-        now, clock = time.monotonic(), time.time()
-        gallery, part = self._gallery.metadata.settings, self._gallery.fleet.part
-        faces = self._scheduler.faces * part.of
-        jobs, ages, metrics = [], dict[float, int](), self._gallery.metrics
-        for record in records:
-            # The broker stamped the record. The second bound keeps a worker whose clock is ahead from shedding it.
-            age = max(0, min(clock - record.timestamp / 1000, now - drained_at))
-            job = read_job(record, gallery, faces, now, age)
-            if now < job.abandoned_at:
-                jobs.append(job)
-                ages[age] = ages.get(age, 0) + 1
-                if part.of > 1:
-                    prepare_for_merging(job)
-            elif part.number == 1:  # every slice reads it
-                metrics.requests.labels("shed").inc(len(job.answers))
-        for age, count in ages.items():
-            metrics.search_stage_seconds.labels("queue").observe(age, count)
-        metrics.search_stage_seconds.labels("decode").observe(time.monotonic() - now)
-        self._scheduler.admit(jobs, now)
+    def _skip_to_end(self, partition: int) -> bool:
+        """Or else the worker would soon read nothing but requests whose time has run out."""
+        if (end := self.partitions.end(partition) or 0) <= (self.partitions.position(partition) or end):
+            return False
+        self._drop_unread([partition])
+        self.partitions.seek(partition, end)
+        self._intake.count_shed(end - self._read_to[partition])
+        self._read_to[partition] = end
+        return True
+
+    def _drop_unread(self, partitions: list[int]) -> None:
+        self._unread = deque((batch, size) for batch, size in self._unread if batch[0].partition not in partitions)
+        self.held_bytes = sum(size for _, size in self._unread)
 
     def _note_drained(self) -> None:
         for partition in self.partitions.owned:

@@ -18,7 +18,7 @@ from faceleaf.worker.search.admission import Backlog
 from faceleaf.worker.search.costs import QUICK_BATCH
 from faceleaf.worker.search.counting import count_replies
 from faceleaf.worker.search.decoding import check_vectors
-from faceleaf.worker.search.jobs import Job
+from faceleaf.worker.search.jobs import NO_ROOM, Job
 from faceleaf.worker.search.slow_lane import SlowBacklog
 from faceleaf.worker.search.waiting import WaitingJobs, can_answer, why_stale
 from faceleaf.worker.supervisor import Wake
@@ -29,9 +29,6 @@ _SMALLEST_BATCH = 4
 _MOST_STEPWISE = 64  # exact searches that share one reading of Redis
 _IDLE_SECONDS = 60.0
 
-_NO_ROOM = Failure.of(
-    Overloaded("the worker has more requests than it can answer in time; retry later, or add workers")
-)
 _NO_TIME = Failure.of(Overloaded("the request's time ran out behind others; raise `timeout_ms` or retry"))
 _RELOADING = Failure.of(Stale("the worker is reloading the gallery"))
 
@@ -76,8 +73,8 @@ class Scheduler:
         self._queue(ready, now)
         if early:
             check_vectors(early, self._gallery.metadata.settings)
-            self._finish([job for job in early if not job.open])
-            self._fail(self.waiting.admit(job for job in early if job.open), _NO_ROOM)
+            self.finish([job for job in early if not job.open])
+            self._fail(self.waiting.admit(job for job in early if job.open), NO_ROOM)
 
     def serve_quick(self) -> None:
         """Answers one batch."""
@@ -87,7 +84,7 @@ class Scheduler:
         if jobs:
             check_vectors(jobs, self._gallery.metadata.settings)
             self._answer([(job, place, request) for job in jobs for place, request in job.open.items()], self._quickly)
-            self._finish(jobs)
+            self.finish(jobs)
             # Nothing is read or refused during a batch, so it must stay short however slow the searches are.
             seconds = _BATCH_SECONDS if self._gallery.fleet.galleries == 1 else _SHARED_BATCH_SECONDS
             fitting = sum(job.weight for job in jobs) * seconds / max(time.monotonic() - started, 1e-6)
@@ -120,14 +117,28 @@ class Scheduler:
             self._take_turn(job)
         self._slow.note_turn(job, share_left=len(job.open) / unanswered)
         if not job.open:
-            self._finish([job])
+            self.finish([job])
         return 0
 
+    def finish(self, jobs: Sequence[Job]) -> None:
+        """Replies to jobs that have all their answers."""
+        if not jobs:
+            return
+        started = time.monotonic()
+        for job in jobs:
+            for answer in job.answers:
+                if isinstance(answer, Reply):
+                    answer.took_ms = round((started - job.read_at) * 1000, 3)
+        self._reply(jobs)
+        self._unanswered.difference_update(jobs)
+        if not self._gallery.fleet.is_sliced:  # or else the merge counts them, once
+            count_replies(self._gallery.metrics, jobs, started, time.monotonic())
+
     def _queue(self, jobs: Sequence[Job], now: float) -> None:
-        self._finish([job for job in jobs if not job.open])
-        self._fail(self.quick.admit([job for job in jobs if job.open and job.weight <= QUICK_BATCH], now), _NO_ROOM)
+        self.finish([job for job in jobs if not job.open])
+        self._fail(self.quick.admit([job for job in jobs if job.open and job.weight <= QUICK_BATCH], now), NO_ROOM)
         if costly := [job for job in jobs if job.open and job.weight > QUICK_BATCH]:
-            self._fail(self._slow.admit(costly, now), _NO_ROOM)
+            self._fail(self._slow.admit(costly, now), NO_ROOM)
             self.slow_work_came.set()
 
     def _take_turn(self, job: Job) -> None:
@@ -193,17 +204,4 @@ class Scheduler:
     def _fail(self, jobs: Sequence[Job], failure: Failure) -> None:
         for job in jobs:
             job.fail(failure)
-        self._finish(jobs)
-
-    def _finish(self, jobs: Sequence[Job]) -> None:
-        if not jobs:
-            return
-        started = time.monotonic()
-        for job in jobs:
-            for answer in job.answers:
-                if isinstance(answer, Reply):
-                    answer.took_ms = round((started - job.read_at) * 1000, 3)
-        self._reply(jobs)
-        self._unanswered.difference_update(jobs)
-        if not self._gallery.fleet.is_sliced:  # or else the merge counts them, once
-            count_replies(self._gallery.metrics, jobs, started, time.monotonic())
+        self.finish(jobs)
