@@ -26,7 +26,6 @@ KINDS = {  # searches in a record, and their options
     "Single searches by person, k = 20": (1, {"by": "person", "k": 20}),
     "Single exact searches": (1, {"exact": True}),
     "Arrays of 16": (16, {}),
-    "Arrays of 16 exact searches": (16, {"exact": True}),
 }
 
 
@@ -46,7 +45,8 @@ class Flood:
     def send(self, values, a_second, seconds):
         """Returns how many went. Each carries its time as its correlation id."""
         size = max(1, min(int(a_second * TICK_SECONDS), BATCH_BYTES // len(values[0])))
-        asked = ((None, value, [(codec.CORRELATION_ID.encode(), NO_TIME)]) for value in cycle(values))
+        headers = [(codec.CORRELATION_ID.encode(), NO_TIME), (codec.REPLY_PARTITION.encode(), bytes(4))]
+        asked = ((None, value, headers) for value in cycle(values))
         batches = cycle([record_batch(list(islice(asked, size)))[CHECKED_FROM:] for _ in range(20)])
         started, sent = time.time(), 0
         while (now := time.time()) < started + seconds:
@@ -92,20 +92,26 @@ def capacity_of(flood, patient, guess=20):
         guess = len(came) / np.ptp(came) * (1 if len(later) else 3)
 
 
-def overload(flood, values, capacity, times, seconds):
-    sent = flood.send(values, times * capacity, seconds)
-    asked, came, is_refused = flood.replies()
-    # The answers that come after the flood has ended would flatter it.
-    in_time = np.count_nonzero(~is_refused & (came - asked < TIMEOUT) & (came <= asked.min() + seconds))
-    refusal = float(np.median((came - asked)[is_refused]))
-    shares = f"{in_time / seconds / capacity:.0%}", f"{is_refused.sum() / (sent - np.count_nonzero(~is_refused)):.0%}"
-    return [ratio(sent / seconds / capacity), *shares, refusal]
+def measure(flood, queries, kind, seconds):
+    """A row for each flood. Capacity drifts, so it is the mean of that just before and just after."""
+    patient, values = (records(queries, *KINDS[kind], timeout) for timeout in (60, TIMEOUT))
+    after = capacity_of(flood, patient)
+    for times in (5, 7):
+        before, sent = after, flood.send(values, times * after, seconds)
+        asked, came, is_refused = flood.replies()
+        after = capacity_of(flood, patient, before)
+        capacity = (before + after) / 2
+        # The answers that come after the flood has ended would flatter it.
+        in_time = np.count_nonzero(~is_refused & (came - asked < TIMEOUT) & (came <= asked.min() + seconds))
+        shares = in_time / seconds / capacity, is_refused.sum() / (sent - np.count_nonzero(~is_refused))
+        refusal = float(np.median((came - asked)[is_refused]))
+        yield [kind, capacity, ratio(sent / seconds / capacity), *(f"{share:.0%}" for share in shares), refusal]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faces", type=int, default=100_000)
-    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--seconds", type=float, default=15)
     parser.add_argument("--only", choices=KINDS, action="append")
     add_write_option(parser)
     options = parser.parse_args()
@@ -120,10 +126,7 @@ def main():
         at_rest = peak_memory(worker)
         with closing(Flood(gallery)) as flood:
             for kind in options.only or KINDS:
-                capacity = capacity_of(flood, records(queries, *KINDS[kind], timeout=60))
-                for times in (5, 7):
-                    values = records(queries, *KINDS[kind], TIMEOUT)
-                    rows.append([kind, capacity, *overload(flood, values, capacity, times, options.seconds)])
+                rows += measure(flood, queries, kind, options.seconds)
         memory = f"The worker's peak memory rose from {at_rest / 2**20:.0f} to {peak_memory(worker) / 2**20:.0f} MiB."
     headers = [
         f"{options.faces:,} generated 128-d faces",

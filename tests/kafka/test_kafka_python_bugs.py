@@ -98,12 +98,15 @@ def test_frozen_bootstrap_servers_do_not_hide_a_live_one(server_settings, silent
 
 
 def test_later_clients_leave_a_frozen_server_until_last(server_settings, monkeypatch):
-    monkeypatch.setattr(timeouts, "CONNECT_ONE", 1)
+    monkeypatch.setattr(timeouts, "CONNECT_ONE", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         address = frozen.getsockname()
         settings = server_settings.model_copy(update={"kafka": f"127.0.0.1:{address[1]},{server_settings.kafka}"})
         wait_for(lambda: Cluster(settings).close() or address in repairs.timed_out_at)
-        frozen.accept()[0].close()
+        monkeypatch.setattr(repairs, "timed_out_at", {address: time.monotonic()})
+        monkeypatch.setattr(timeouts, "CONNECT_ONE", 30)
+        while select([frozen], [], [], 0)[0]:
+            frozen.accept()[0].close()
         for _ in range(12):
             Cluster(settings).close()
         assert select([frozen], [], [], 0)[0] == []

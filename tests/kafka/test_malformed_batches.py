@@ -35,8 +35,8 @@ def read(consumer, count):
     return found
 
 
-@pytest.mark.parametrize("followed", [False, True], ids=["last", "followed"])
-def test_every_record_is_read_once_at_its_true_offset(settings, new_topic, followed):
+@pytest.mark.parametrize(("followed", "skip_gaps"), [(False, False), (False, True), (True, False)])
+def test_every_record_is_read_once_at_its_true_offset(settings, new_topic, followed, skip_gaps):
     batches = WRONG_LENGTHS + WRONG_NUMBERS
     topic, values = new_topic(len(batches)), [b"first", b"a", b"b", b"c", b"next"]
     places = [TopicPartition(topic, partition) for partition in range(len(batches))]
@@ -50,7 +50,7 @@ def test_every_record_is_read_once_at_its_true_offset(settings, new_topic, follo
         append(*batch, only=place)
     if followed:
         append([(None, b"next", [])])
-    with read_partitions(settings, dict.fromkeys(places, 0), skip_gaps=False, fetch_wait=0.05) as consumer:
+    with read_partitions(settings, dict.fromkeys(places, 0), skip_gaps=skip_gaps, fetch_wait=0.05) as consumer:
         time.sleep(0.5)  # for librdkafka to fetch ahead, past the end
         expected = list(enumerate(values[: 4 + followed]))
         assert read(consumer, len(expected) * len(places)) == {place.partition: expected for place in places}

@@ -10,7 +10,7 @@ import pytest
 from faceleaf.protocol import codec
 from faceleaf.store import registry
 from tests.harness import random_faces, wait_for
-from tests.kafka.raw import append_raw
+from tests.kafka.raw import append_batch, append_raw, connect_raw, record_batch
 from tests.worker.search.caller import Caller, code
 from tests.worker.search.rigged import POISON, SLOW_K, SLOW_SECONDS
 
@@ -103,6 +103,22 @@ def test_six_times_too_many_requests_are_answered_in_time_or_refused_early(calle
     assert in_time > 0.8 * max(counts[None], capacity * seconds)
     assert np.median([took[ticket] for ticket in tickets if codes[ticket]]) < timeout / 2
     assert code(caller.ask(search(0))) is None
+
+
+def test_a_flood_too_large_to_refuse_is_skipped_and_its_newest_requests_are_answered(gallery, caller):
+    def outcomes():
+        """The first is the sum of all."""
+        labels = [{}, *({"outcome": name} for name in ("ok", "overloaded", "shed"))]
+        return np.array([gallery.workers[0].metric("faceleaf_requests_total", **each) for each in labels])
+
+    before, batches, size = outcomes(), 100, 4000
+    batch = record_batch([(None, codec.encode(search(0, k=SLOW_K, timeout_ms=15_000)), [])] * size)
+    with connect_raw(gallery.settings) as connection:
+        for _ in range(batches):
+            append_batch(connection, gallery.topics.search, batch)
+    assert code(caller.ask(search(0))) is None
+    wait_for(lambda: (outcomes() - before)[0] == batches * size + 1, every=0.2)
+    assert all(outcomes() - before > 10)
 
 
 def test_a_request_can_accept_an_older_answer_than_the_gallery_would(new_gallery):

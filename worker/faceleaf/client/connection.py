@@ -41,7 +41,7 @@ class Connection:
     def cluster(self) -> Cluster:
         with self._lock:
             self.check_open()
-            self._cluster = self._cluster or Cluster(self.settings)
+            self._cluster = self._cluster or Cluster(self.settings, mostly_idle=True)
             return self._cluster
 
     def cluster_once(self) -> AbstractContextManager[Cluster]:

@@ -36,7 +36,8 @@ class Refusals:
         connection, token = self._connection, self._connection.token
         with self._lock:
             if self._tail is None:
-                self._tail = Tail(connection.cluster, connection.topics.rejected, first_append_ms - _CLOCK_SKEW_MS)
+                since_ms = first_append_ms - _CLOCK_SKEW_MS
+                self._tail = Tail(connection.cluster, connection.topics.rejected, since_ms, mostly_idle=True)
             for record in self._tail.until_end():
                 correlation = dict(record.headers).get(codec.CORRELATION_ID) or b""
                 rejection = read_entry(record.value, Rejection) if correlation.startswith(token) else None

@@ -20,6 +20,7 @@ _GRACE_SECONDS = 0.5  # for a worker's own last word, such as `stale`, to arrive
 _POLL_SECONDS = 0.05  # how soon a close is noticed
 _SWEEP_SECONDS = 0.1  # how soon a timeout is
 _IDLE_AFTER_SECONDS = 1
+_IDLE_POLL_SECONDS = 2  # so that other callers' replies do not pile up
 _CLOSE_SECONDS = 0.5
 _FETCH_WAIT_SECONDS = 5  # delays no reply, and keeps an idle client quiet
 
@@ -61,7 +62,7 @@ class Requester:
     def close(self) -> None:
         self._closed.set()
         self._in_use.set()
-        self._thread.join(_CLOSE_SECONDS)  # if idle, it ends by itself after its poll
+        self._thread.join(_CLOSE_SECONDS)
         self._fail_all(Unavailable("the client was closed"))
 
     def ask(self, message: Any, kind: type, timeout: float) -> Future[Any]:
@@ -94,9 +95,10 @@ class Requester:
     def _read(self) -> None:
         with self._consumer:
             while not self._closed.is_set():
-                seconds = _FETCH_WAIT_SECONDS if self._is_idle() else _POLL_SECONDS
                 try:
-                    for records in self._consumer.poll(seconds).values():
+                    if not (polled := self._consumer.poll(_POLL_SECONDS if self._in_use.is_set() else 0)):
+                        self._in_use.wait(_IDLE_POLL_SECONDS)  # a long poll would wake five times a second
+                    for records in polled.values():
                         for record in records:
                             correlation = dict(record.headers).get(codec.CORRELATION_ID)
                             self._resolve(correlation or b"", record.value or b"")

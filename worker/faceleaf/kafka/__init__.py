@@ -1,6 +1,6 @@
 """Kafka behind one small interface, with two back ends: librdkafka and kafka-python."""
 
-from faceleaf.kafka.backends import join_group, open_producer, read_partitions
+from faceleaf.kafka.backends import join_group, on_kafka_python, open_producer, read_partitions
 from faceleaf.kafka.cluster import Cluster
 from faceleaf.kafka.consumer import Consumer, GroupMember
 from faceleaf.kafka.errors import Denied, KafkaFailure, MissingTopic, OffsetOutOfRange, Refused, is_final
@@ -35,6 +35,7 @@ __all__ = [
     "in_batches",
     "is_final",
     "join_group",
+    "on_kafka_python",
     "open_producer",
     "partition_for",
     "read_partitions",

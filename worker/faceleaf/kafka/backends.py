@@ -32,6 +32,11 @@ def backend(settings: Settings) -> Backend:
     return cast(Backend, import_module(f"faceleaf.kafka.{settings.kafka_backend.replace('-', '_')}"))
 
 
+def on_kafka_python(settings: Settings) -> Settings:
+    """For a connection that is seldom used. Its thread sleeps until then, while librdkafka's wake every second."""
+    return settings.model_copy(update={"kafka_client": "kafka-python"})
+
+
 def open_producer(
     settings: Settings,
     *,

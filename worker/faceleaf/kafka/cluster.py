@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from faceleaf.errors import FaceleafError
 from faceleaf.kafka import errors, timeouts
-from faceleaf.kafka.backends import backend, read_partitions
+from faceleaf.kafka.backends import backend, on_kafka_python, read_partitions
 from faceleaf.kafka.offsets import EARLIEST, LATEST, OffsetLookup
 from faceleaf.kafka.reconnecting import Reconnecting
 from faceleaf.kafka.records import Acl, Replicas, Topic, TopicPartition
@@ -24,12 +24,14 @@ class Cluster:
     up on the chosen back end; kafka-python does the rest.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, mostly_idle: bool = False) -> None:
+        """If it is `mostly_idle`, kafka-python looks up offsets too."""
         self.settings = settings
         self._reachable = settings
         self._seen_topics: set[str] = set()
         self._administrator: Reconnecting[Administrator] = Reconnecting(self._open_administrator)
-        self._lookup = Reconnecting[OffsetLookup](lambda: backend(settings).BackendOffsets(self._reachable))
+        looking_up = on_kafka_python(settings) if mostly_idle else settings
+        self._lookup = Reconnecting[OffsetLookup](lambda: backend(looking_up).BackendOffsets(self._reachable))
         self._administrator.attempt(lambda _: None)  # a wrong address or password shows here
 
     def _open_administrator(self) -> "Administrator":

@@ -75,7 +75,11 @@ class Producer(ABC):
         self._queue(Outgoing(topic, value, key, partition, headers, done, len(value) + _RECORD_OVERHEAD_BYTES), wait)
 
     def send_together(
-        self, topic: str, partition: int, records: Sequence[tuple[bytes, Headers]], done: Callable[[Outcome], None]
+        self,
+        topic: str,
+        partition: int | None,
+        records: Sequence[tuple[bytes, Headers]],
+        done: Callable[[Outcome], None],
     ) -> None:
         """Like `send` without waiting, at a fraction of the cost: `done` hears only of the last of these values."""
         *leading, (value, headers) = records

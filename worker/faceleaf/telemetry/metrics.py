@@ -88,7 +88,7 @@ class Metrics:
 
         self.requests = _counter(
             "requests",
-            "Requests by outcome: ok, an error code, or shed (expired before it was read)",
+            "Requests by outcome: ok, an error code, or shed (expired before it was read, or skipped in a flood)",
             outcome=("ok", "shed", *BY_CODE),
         )
         self.search_seconds = _batch_histogram(

@@ -49,7 +49,7 @@ class LibrdkafkaConsumer(Consumer):
         self._paused: set[TopicPartition] = set()
         self._is_consuming = False
         self._failures: dict[str | None, FaceleafError] = {}  # by topic, for the next polls to raise
-        self._misnumbered: set[TopicPartition] = set()  # such a batch can send librdkafka past the end, where it stops
+        self._misnumbered: set[TopicPartition] = set()  # may send librdkafka past the end, to stop or start over
         self._stalls = Stalls(self._behind, _STALL_SECONDS)
         self._fallback = FallbackReader(settings, options)
         configuration = {
@@ -126,36 +126,47 @@ class LibrdkafkaConsumer(Consumer):
         for owner in self._find_misnumbered(polled):
             ends.pop(owner, None)
             unreadable[owner] = polled.pop(owner)[0].offset
-        for message in failed:
-            self._note(message)
         self._positions.update({place: end for place, end in ends.items() if place in owned})
         for owner, records in polled.items():
             self._positions[owner] = max(records[-1].offset + 1, ends.get(owner, 0))
         self._read_since_seek.difference_update(ends)
         self._read_since_seek.update(polled)
+        for message in failed:
+            self._note(message)
+        self._misnumbered.difference_update(polled)
         for owner in owned.intersection(unreadable):  # librdkafka goes on after a corrupt batch, which would lose it
             self.seek(owner, self._positions.get(owner, unreadable[owner]))
         return polled
 
     def _find_misnumbered(self, polled: Polled) -> list[TopicPartition]:
         at = self._positions.get
-        found = [place for place, run in polled.items() if is_misnumbered(run, at(place), partial(self.end, place))]
+        found = [
+            place
+            for place, run in polled.items()
+            if is_misnumbered(run, at(place), partial(self.end, place))
+            or (place in self._misnumbered and run[0].offset < at(place, 0))
+        ]
         if found:
             self._misnumbered.update(found)
             self._fall_back({place: at(place, OFFSET_STORED) for place in found})
         return found
 
     def _behind(self) -> Offsets:
-        running = [place for place in self.partitions if place not in self._paused]
-        positions = {place: self._positions.get(place, OFFSET_STORED) for place in running}
-        return {place: at for place, at in positions.items() if max(at, 0) < (self.end(place) or 0)}
+        behind, watermarks = {}, self._client.get_watermark_offsets
+        with translated(self._settings):
+            for place in set(self.partitions) - self._paused:
+                position = self._positions.get(place, OFFSET_STORED)
+                if max(position, 0) < watermarks(confluent_kafka.TopicPartition(*place), cached=True)[1]:
+                    behind[place] = position
+        return behind
 
     def _fall_back(self, starts: Offsets) -> None:
         """A partition that began at its group's offset has no known position until it has been read from."""
         if unknown := [place for place, start in starts.items() if start == OFFSET_STORED]:
             with suppress(KafkaException):
                 for found in self._client.committed(native_partitions(unknown), _COMMITTED_SECONDS):
-                    self._positions[TopicPartition(found.topic, found.partition)] = max(found.offset, 0)
+                    if not found.error:
+                        self._positions[TopicPartition(found.topic, found.partition)] = max(found.offset, 0)
         self._fallback.begin({place: self._positions[place] for place in starts if place in self._positions})
 
     def _from_fallback(self) -> Polled:

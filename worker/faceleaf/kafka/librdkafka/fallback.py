@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from math import inf
 from threading import Thread
 from typing import NamedTuple
 
@@ -32,12 +31,16 @@ class FallbackReader:
         self._settings = settings.model_copy(update={"kafka_client": "kafka-python"})
         self._options = options._replace(fetch_wait=0.05)
         self._found: dict[TopicPartition, Stretch] = {}
-        self._rests_until = -inf
+        self._rests_until: dict[tuple[TopicPartition, int], float] = {}  # by partition and offset
         self.is_reading = False
 
     def begin(self, starts: Offsets) -> None:
-        """Does nothing while it is busy or resting."""
-        if starts and not (self.is_reading or self._found) and time.monotonic() >= self._rests_until:
+        """Does nothing while it is busy."""
+        if self.is_reading or self._found:
+            return
+        now = time.monotonic()
+        self._rests_until = {start: until for start, until in self._rests_until.items() if until > now}
+        if starts := dict(starts.items() - self._rests_until.keys()):
             self.is_reading = True
             Thread(target=self._read, args=(starts,), name="faceleaf-fallback-reader", daemon=True).start()
 
@@ -52,7 +55,8 @@ class FallbackReader:
             with suppress(FaceleafError):  # librdkafka reports the same trouble
                 self._found = self._stretches(starts)
         finally:
-            self._rests_until = -inf if self._found else time.monotonic() + _REST_SECONDS
+            if not self._found:
+                self._rests_until |= dict.fromkeys(starts.items(), time.monotonic() + _REST_SECONDS)
             self.is_reading = False
 
     def _stretches(self, starts: Offsets) -> dict[TopicPartition, Stretch]:
@@ -71,7 +75,7 @@ class FallbackReader:
 
 
 def is_misnumbered(records: list[Record], position: int | None, end: Callable[[], int | None]) -> bool:
-    """Gaps are normal, but offsets never repeat, go back, or reach the partition's end.
+    """Gaps are normal, but offsets within a run never repeat, go back, or reach the partition's end.
 
     librdkafka forgets the end when it fetches beyond it.
     """

@@ -73,6 +73,7 @@ class LibrdkafkaMember(LibrdkafkaConsumer, GroupMember):
         revoked = _neutral(partitions)
         self._assignment.remove(revoked)
         self._read_since_seek.difference_update(revoked)
+        self._misnumbered.difference_update(revoked)
         self.partitions = self._assignment.partitions
         if paused := self._paused.intersection(revoked):  # librdkafka would keep them paused if they came back
             self._paused -= paused

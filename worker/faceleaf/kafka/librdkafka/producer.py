@@ -60,13 +60,14 @@ class LibrdkafkaProducer(Producer):
     def _produce(self, record: Outgoing, may_reconnect: bool = True) -> FaceleafError | None:
         try:
             produce = self._connection.client.produce
+            partition = _ANY_PARTITION if record.partition is None else record.partition
             for value, headers in record.leading:
-                produce(record.topic, value, None, record.partition, headers=list(headers))
+                produce(record.topic, value, None, partition, headers=list(headers))
             produce(
                 record.topic,
                 record.value,
                 record.key,
-                _ANY_PARTITION if record.partition is None else record.partition,
+                partition,
                 on_delivery=partial(self._delivered, record),
                 headers=list(record.headers),
             )

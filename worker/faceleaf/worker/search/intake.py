@@ -1,39 +1,35 @@
 """Turns records into jobs for the scheduler. In a flood it refuses them first, for far less than an answer costs."""
 
 import time
-from collections import defaultdict
 from typing import NamedTuple
 
 from faceleaf.kafka import Record
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.search.decoding import read_job, refused_job
 from faceleaf.worker.search.jobs import Job
-from faceleaf.worker.search.lag import Lag
 from faceleaf.worker.search.scheduler import Scheduler
+from faceleaf.worker.search.shedding import Shedding
 from faceleaf.worker.slices.partials import prepare_for_merging
-
-_HELD_PER_UNREAD_BYTE = 2  # at least, once it is decoded
-_WORK_IN_HAND_SECONDS = 0.5  # or the worker would sit idle between refusals
 
 
 class Taken(NamedTuple):
     turned_away: int  # records that were refused, or had expired
-    is_hopeless: bool  # whether the rest of their partition should be skipped
+    share_to_skip: float  # of their partition's unread records
 
 
 class Intake:
     def __init__(self, gallery: GalleryState, scheduler: Scheduler) -> None:
         self._gallery = gallery
         self._scheduler = scheduler
-        self._lags = defaultdict[int, Lag](Lag)  # by partition
+        self.shedding = Shedding()
 
     def take(self, records: list[Record], drained_at: float, unread_bytes: float) -> Taken:
         """If the unread requests could not all be answered in time, it refuses these, so that refusals come early."""
         now, clock, backlog = time.monotonic(), time.time(), self._scheduler.quick
         gallery, part = self._gallery.metadata.settings, self._gallery.fleet.part
         faces, wait = self._scheduler.faces * part.of, backlog.expected_wait(now)
-        has_work = wait > _WORK_IN_HAND_SECONDS or backlog.held_bytes > backlog.most_bytes / 3
-        last_wait = wait * (1 + _HELD_PER_UNREAD_BYTE * unread_bytes / backlog.held_bytes) if has_work else 0
+        # Slices would each shed other requests, and a reply needs them all.
+        last_wait = self.shedding.last_wait(backlog, unread_bytes, now) if part.of == 1 else 0
         jobs, refused, expired, ages = list[Job](), list[Job](), list[Job](), dict[float, int]()
         for record in records:
             # The broker stamped the record. The second bound keeps a worker whose clock is ahead from shedding it.
@@ -52,13 +48,12 @@ class Intake:
         for each, count in ages.items():
             stage("queue").observe(each, count)
         stage("decode").observe(time.monotonic() - now)
+        if jobs:
+            self.shedding.note_admitted(max([job.abandoned_at for job in jobs]) - now + age, now, wait)
         self._scheduler.admit(jobs, now)
         self._scheduler.finish(refused)
-        is_hopeless = self._lags[records[0].partition].is_hopeless(age, jobs, refused or expired)
-        return Taken(len(refused) + len(expired), is_hopeless)
-
-    def note_time_to_spare(self) -> None:
-        self._lags.clear()
+        share = self.shedding.share_to_skip(records[0].partition, age, wait, last_wait) if last_wait else 0
+        return Taken(len(refused) + len(expired), share)
 
     def count_shed(self, requests: int) -> None:
         if requests and self._gallery.fleet.part.number == 1:  # every slice reads them

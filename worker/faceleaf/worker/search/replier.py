@@ -1,6 +1,5 @@
 """Sends replies where the request's headers say, and nowhere outside the gallery's reply topics."""
 
-import random
 import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -103,9 +102,8 @@ class Replier:
             self._hold(topic, partition, replies)
 
     def _post(self, topic: bytes, partition: int | None, replies: list[_Reply]) -> bool:
-        if (partition or 0) >= (partitions := self._partitions.get(topic, 0)):
+        if (partition or 0) >= self._partitions.get(topic, 0):
             return False
-        partition = random.randrange(partitions) if partition is None else partition
         self._producer.send_together(topic.decode(), partition, replies, partial(self._note, len(replies)))
         return True
 

@@ -17,7 +17,7 @@ from faceleaf.worker.takeover import earlier_offsets
 _IDLE_SECONDS = 0.5
 _DRAIN_SECONDS = 5.0
 _LONGEST_STRETCH_SECONDS = 2.0  # of answering without reading, while the backlog is too large
-_ANSWERING_PER_REFUSING = 6  # so that refusals take at most a seventh of the time
+_ANSWERING_PER_REFUSING = 9  # so that refusals take at most a tenth of the time
 _FETCH_SLACK_SECONDS = 0.5  # the longest that a fetch may have been under way
 _RECORD_BYTES = 256  # in memory, beside its contents
 _BATCH_BYTES = 128 * 1024
@@ -96,7 +96,7 @@ class RequestHandler(Handler):
             if time.monotonic() >= (now + _LONGEST_STRETCH_SECONDS if is_too_large else until):
                 break
         if not backlog and not refusing:
-            self._intake.note_time_to_spare()
+            self._intake.shedding.note_time_to_spare()
         if now >= self._look_at and not self._unread:
             self._note_drained()
             self._look_at = now + min(self._gallery.fleet.pace, 3)
@@ -122,39 +122,42 @@ class RequestHandler(Handler):
     def _read(self, batches: int, fetching: float) -> float:
         """Returns the seconds that went into those that it turned away, with their share of the `fetching`."""
         refusing = 0.0
-        unfetched = self._unfetched() if self._unread and self._scheduler.quick else 0
+        unfetched_bytes = self._unfetched_bytes() if self._unread and self._scheduler.quick else 0
         for _ in range(batches):
             if not self._unread:
                 break
             batch, size = self._unread.popleft()
             self.held_bytes -= size
             began, partition = time.monotonic(), batch[0].partition
-            unread_bytes = self.held_bytes + unfetched * size / len(batch)
-            taken = self._intake.take(batch, self._drained_at.get(partition, -inf), unread_bytes)
+            taken = self._intake.take(batch, self._drained_at.get(partition, -inf), self.held_bytes + unfetched_bytes)
             self._read_to[partition] = batch[-1].offset + 1
             refusing += (time.monotonic() - began + fetching / batches) * taken.turned_away / len(batch)
-            if taken.is_hopeless and self._skip_to_end(partition):
+            if taken.share_to_skip and self._skip(partition, taken.share_to_skip):
                 refusing = inf  # more refusals would reach only a few of the callers
         if self._is_paused and self.held_bytes < self._most_unread_bytes() / 2:
             self.partitions.resume(self.partitions.owned)
             self._is_paused = False
         return refusing
 
-    def _unfetched(self) -> int:
+    def _unfetched_bytes(self) -> float:
+        """If the records are as large as those just fetched."""
         ends = {partition: self.partitions.end(partition) or 0 for partition in self.partitions.owned}
-        return sum(max(0, end - (self.partitions.position(partition) or end)) for partition, end in ends.items())
+        records = sum(max(0, end - (self.partitions.position(partition) or end)) for partition, end in ends.items())
+        return records * self.held_bytes / sum(len(batch) for batch, _ in self._unread)
 
     def _most_unread_bytes(self) -> int:
         return self._gallery.fleet.request_memory.limit(self, _MOST_UNREAD_BYTES)
 
-    def _skip_to_end(self, partition: int) -> bool:
+    def _skip(self, partition: int, share: float) -> bool:
         """Or else the worker would soon read nothing but requests whose time has run out."""
-        if (end := self.partitions.end(partition) or 0) <= (self.partitions.position(partition) or end):
+        start = self._read_to[partition]
+        skipped = int(share * ((self.partitions.end(partition) or 0) - start))
+        if start + skipped <= (self.partitions.position(partition) or inf):
             return False
         self._drop_unread([partition])
-        self.partitions.seek(partition, end)
-        self._intake.count_shed(end - self._read_to[partition])
-        self._read_to[partition] = end
+        self.partitions.seek(partition, start + skipped)
+        self._intake.count_shed(skipped)
+        self._read_to[partition] += skipped
         return True
 
     def _drop_unread(self, partitions: list[int]) -> None:
