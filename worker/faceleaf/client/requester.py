@@ -112,8 +112,9 @@ class Requester:
             self._time_out(time.monotonic())
             if self._is_idle():
                 self._in_use.clear()
-                if not self._awaited and not self._closed.is_set():  # either may have changed just before that
-                    self._in_use.wait()
+                if self._awaited or self._closed.is_set():  # either may have changed just before that
+                    self._in_use.set()
+                self._in_use.wait()
 
     def _time_out(self, now: float) -> None:
         for correlation, awaited in self._awaited.copy().items():
