@@ -31,8 +31,11 @@ def require_free(port: int, server: str) -> None:
 
 
 def _refusal(port: int) -> int | None:
+    """It does not listen: a child that another thread is just starting would keep the port for a moment."""
     try:
-        socket.create_server((HOST, port)).close()
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((HOST, port))
     except OSError as error:
         return error.errno
     return None
