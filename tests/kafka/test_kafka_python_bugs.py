@@ -116,9 +116,11 @@ def test_a_broker_that_timed_out_is_asked_only_if_there_is_no_other(monkeypatch)
     brokers = [SimpleNamespace(node_id=node, host="broker", port=node) for node in (1, 2, 3)]
     connections = repairs._Connections.__new__(repairs._Connections)
     connections.cluster = SimpleNamespace(brokers=lambda: brokers, broker_metadata=lambda node: brokers[node - 1])
-    connections._conns, connections._backoff = {}, {}
+    connections._conns, connections._backoff, connections._greeted = {}, {}, set()
     monkeypatch.setattr(repairs, "timed_out_at", {("broker", 2): time.monotonic()})
     assert {KafkaConnectionManager.least_loaded_node(connections) for _ in range(200)} == {1, 2, 3}
     assert {connections.least_loaded_node() for _ in range(200)} == {1, 3}
+    connections._greeted.add(("broker", 3))
+    assert {connections.least_loaded_node() for _ in range(200)} == {3}
     repairs.timed_out_at |= dict.fromkeys([("broker", 1), ("broker", 3)], time.monotonic())
     assert {connections.least_loaded_node() for _ in range(200)} == {1, 2, 3}

@@ -57,7 +57,7 @@ class KafkaPythonProducer(Producer):
             max_block_ms=0,
             request_timeout_ms=request_ms,
             delivery_timeout_ms=int(self._options.delivery_seconds * 1000) + self._options.linger_ms,
-            metadata_max_age_ms=30_000,
+            metadata_max_age_ms=int(timeouts.METADATA_AGE * 1000),
             metrics_enabled=False,
         )
 

@@ -61,6 +61,7 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
         super().__init__(net, **configs)
         self.refusal: Exception | None = None
         self.is_opening = True
+        self._greeted: set[tuple[str, int]] = set()  # the addresses that have answered this client
         self._untried = {server.node_id: server for server in self.cluster.bootstrap_brokers()}
 
     def get_connection(self, node_id: Any, timeout_ms: float | None = None, **options: Any) -> Any:
@@ -74,21 +75,27 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
         if is_new:
             broker = self.cluster.broker_metadata(node_id)
             connection.close_future.add_errback(_note_timeout, broker)
-            # A sound broker lets writes time out too, while it waits for a frozen replica.
-            connection.init_future.add_callback(lambda _: timed_out_at.pop((broker.host, broker.port), None))
+            connection.init_future.add_callback(self._note_greeting, broker)
         if self.is_opening:
             connection.init_future.add_errback(self._note, connection)
         return connection
 
     def least_loaded_node(self) -> Any:
         chosen = super().least_loaded_node()
-        if chosen is None or not _has_timed_out(self.cluster.broker_metadata(chosen)):
-            return chosen
-        others = [broker.node_id for broker in self.cluster.brokers() if not _has_timed_out(broker)]
-        return min((node for node in others if not self.connection_delay(node)), key=self._load, default=chosen)
+        likely = [broker for broker in self.cluster.brokers() if not _has_timed_out(broker)]
 
-    def _load(self, node_id: Any) -> int:
-        return len(self._conns[node_id].in_flight_requests) if node_id in self._conns else 0
+        def rank(broker: Any) -> tuple[int, bool, bool]:
+            connection = self._conns.get(broker.node_id)
+            load = len(connection.in_flight_requests) + bool(connection.paused) if connection else 0
+            return load, (broker.host, broker.port) not in self._greeted, broker.node_id != chosen
+
+        best = min((broker for broker in likely if not self.connection_delay(broker.node_id)), key=rank, default=None)
+        return chosen if chosen is None or best is None else best.node_id
+
+    def _note_greeting(self, broker: Any, _: object) -> None:
+        """A sound broker lets writes time out too, while it waits for a frozen replica."""
+        timed_out_at.pop((broker.host, broker.port), None)
+        self._greeted.add((broker.host, broker.port))
 
     def _take_turn(self, node_id: Any, timeout_ms: float) -> float:
         """A short turn for each bootstrap server, and the rest of the time for the last."""

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Thread
 from typing import Any
 from weakref import WeakSet
 
@@ -78,6 +79,17 @@ class Connection:
     def close(self) -> None:
         if (client := vars(self).pop("client", None)) is not None and hasattr(client, "close"):
             client.close()
+
+    def close_within(self, seconds: float) -> None:
+        """A consumer's close waits for brokers that may be dead, so it goes on in the background after that."""
+
+        def close() -> None:
+            with suppress(KafkaException):
+                self.close()
+
+        closing = Thread(target=close, name="faceleaf-consumer-close", daemon=True)
+        closing.start()
+        closing.join(seconds)
 
     def _ask_again_to_connect(self) -> None:
         """A consumer's thread may look for a broker before it is given any, and then does not for a second."""

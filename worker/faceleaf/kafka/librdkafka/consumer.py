@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from operator import methodcaller
-from threading import Thread
 from typing import Any
 
 import confluent_kafka
@@ -256,14 +255,7 @@ class LibrdkafkaConsumer(Consumer):
         return set(self._paused)
 
     def close(self) -> None:
-        # Leaving a group waits for its coordinator, which may be dead.
-        closing = Thread(target=self._disconnect, name="faceleaf-consumer-close", daemon=True)
-        closing.start()
-        closing.join(_CLOSE_SECONDS)
-
-    def _disconnect(self) -> None:
-        with suppress(KafkaException):
-            self._connection.close()
+        self._connection.close_within(_CLOSE_SECONDS)
 
 
 def native_partitions(partitions: Iterable[TopicPartition]) -> list[Any]:

@@ -10,6 +10,8 @@ from faceleaf.kafka.consumer import readers_group
 from faceleaf.kafka.librdkafka.connection import Connection, translate, translated
 from faceleaf.settings import Settings
 
+_CLOSE_SECONDS = 0.5
+
 
 class LibrdkafkaOffsets:
     """An `OffsetLookup` on a consumer that reads nothing.
@@ -28,7 +30,7 @@ class LibrdkafkaOffsets:
         self._connection.wait_for_broker()
 
     def close(self) -> None:
-        self._connection.close()
+        self._connection.close_within(_CLOSE_SECONDS)
 
     def offsets(self, topic: str, times_ms: Mapping[int, int]) -> dict[int, int]:
         asked = [TopicPartition(topic, partition, time_ms) for partition, time_ms in times_ms.items()]

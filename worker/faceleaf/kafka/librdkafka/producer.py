@@ -45,7 +45,6 @@ class LibrdkafkaProducer(Producer):
             "message.timeout.ms": int(self._options.delivery_seconds * 1000),
             "request.timeout.ms": int(timeouts.REQUEST * 1000),
             "queue.buffering.max.messages": 0,  # `Producer` has the bound
-            "topic.metadata.refresh.interval.ms": 10_000,
         }
         return Connection(confluent_kafka.Producer, self._settings, options)
 
