@@ -111,7 +111,7 @@ def measure(flood, queries, kind, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faces", type=int, default=100_000)
-    parser.add_argument("--seconds", type=float, default=15)
+    parser.add_argument("--seconds", type=float, default=8)
     parser.add_argument("--only", choices=KINDS, action="append")
     add_write_option(parser)
     options = parser.parse_args()

@@ -28,8 +28,9 @@ class Intake:
         now, clock, backlog = time.monotonic(), time.time(), self._scheduler.quick
         gallery, part = self._gallery.metadata.settings, self._gallery.fleet.part
         faces, wait = self._scheduler.faces * part.of, backlog.expected_wait(now)
+        least_age = min(clock - records[-1].timestamp / 1000, now - drained_at)
         # Slices would each shed other requests, and a reply needs them all.
-        last_wait = self.shedding.last_wait(backlog, unread_bytes, now) if part.of == 1 else 0
+        last_wait = self.shedding.last_wait(backlog, unread_bytes, now, least_age) if part.of == 1 else 0
         jobs, refused, expired, ages = list[Job](), list[Job](), list[Job](), dict[float, int]()
         for record in records:
             # The broker stamped the record. The second bound keeps a worker whose clock is ahead from shedding it.

@@ -21,11 +21,11 @@ class Shedding:
         if timeout >= self._timeout or now > self._timeout_holds_until:
             self._timeout, self._timeout_holds_until = timeout, now + wait + _WORK_IN_HAND_SECONDS
 
-    def last_wait(self, backlog: Backlog, unread_bytes: float, now: float) -> float:
+    def last_wait(self, backlog: Backlog, unread_bytes: float, now: float, age: float = 0) -> float:
         """How long the newest unread request would wait, if that is too long for the most patient caller. Or else 0."""
         wait, held = backlog.expected_wait(now), max(1, backlog.held_bytes)
         last_wait = wait * (1 + _HELD_PER_UNREAD_BYTE * unread_bytes / held)
-        has_work = wait >= _WORK_IN_HAND_SECONDS or held >= backlog.most_bytes / 3
+        has_work = wait >= _WORK_IN_HAND_SECONDS or held >= backlog.most_bytes / 3 or self._is_late(age)
         return last_wait if has_work and last_wait > self._timeout else 0
 
     def note_time_to_spare(self) -> None:
@@ -34,6 +34,11 @@ class Shedding:
     def share_to_skip(self, partition: int, age: float, wait: float, last_wait: float) -> float:
         """Of the unread, after refusals. It leaves as many as could be answered if they were all new."""
         least = self._least_age[partition] = min(age, self._least_age.get(partition, inf))
-        if age - least < max(_LEAST_LAG_SECONDS, _LAG_SHARE_OF_TIMEOUT * self._timeout) or last_wait <= wait:
+        has_grown = age - least >= max(_LEAST_LAG_SECONDS, _LAG_SHARE_OF_TIMEOUT * self._timeout)
+        if not (has_grown or self._is_late(age)) or last_wait <= wait:
             return 0
         return min(1, max(0, (last_wait - self._timeout) / (last_wait - wait)))
+
+    def _is_late(self, age: float) -> bool:
+        """Few requests this old can be admitted, so the queue stays short and the lag stays as it is."""
+        return age > max(_LEAST_LAG_SECONDS, self._timeout / 2)
