@@ -21,7 +21,6 @@ from faceleaf.gateway.keys import now_ms
 from faceleaf.kafka import Cluster, GroupMember, Record, TopicPartition, join_group
 from faceleaf.protocol import fields
 from faceleaf.protocol.alerts import Alert
-from faceleaf.protocol.events import WATCHLIST_TAG
 from faceleaf.protocol.gallery import Topics
 from faceleaf.settings import Settings, Webhook
 from faceleaf.telemetry.logs import log, log_fault
@@ -119,7 +118,7 @@ class Deliverer:
     def _deliver(self, record: Record) -> str | None:
         """Returns why it failed."""
         alert, wanted = read_entry(record.value, Alert), self._watchlists
-        if alert is None or (wanted and (alert.match.tags or {}).get(WATCHLIST_TAG) not in wanted):
+        if alert is None or (wanted and alert.watchlist not in wanted):
             return None
         if record.timestamp < now_ms() - LIVE_MS and self._erased.among([alert]):
             return None

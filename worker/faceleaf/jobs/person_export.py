@@ -34,7 +34,7 @@ def collect_person(client: Client, person: str) -> PersonData:
     faces = sorted(store.faces_of(name), key=lambda face: face.id)
     thumbnails.attach(store, faces)
     by_id = {face.id: face for face in faces}
-    alerts = [alert for alert in client.alerts(0, 0) if _is_about(alert, name, by_id.get(alert.match.id))]
+    alerts = [alert for alert in client.alerts(0, 0) if _is_about(alert, name, by_id.get(alert.face_id or ""))]
     rows = [_row(face, store.settings.model) for face in faces]
     alert_ids = [alert.alert_id for alert in alerts]
     pictures = {key: jpeg for key, jpeg in zip(alert_ids, thumbnails.of_alerts(store, alert_ids), strict=True) if jpeg}
@@ -57,13 +57,13 @@ def export_person(client: Client, person: str, path: Path) -> PersonData:
 
 def _is_about(alert: Alert, name: str, face: StoredFace | None) -> bool:
     """One from before a label or a rename has another name, or none. But an id may have stood for someone else."""
-    if alert.match.person == name:
+    if alert.person == name:
         return True
     if face is None:
         return False
     if (alert.at or 0) >= time_of(face.version):
         return True
-    return alert.match.person is not None and name_fingerprint(face.id, alert.match.person) == face.sent_name
+    return alert.person is not None and name_fingerprint(face.id, alert.person) == face.sent_name
 
 
 def _row(face: StoredFace, model: str | None) -> dict[str, Any]:

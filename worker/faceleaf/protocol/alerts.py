@@ -1,8 +1,9 @@
-"""The alert that a watched person was seen."""
+"""The alert that a watched person, or a stranger, was seen."""
 
 from msgspec import Struct
 
 from faceleaf.protocol.events import Upsert
+from faceleaf.protocol.fields import WATCHLIST_TAG
 from faceleaf.protocol.replies import Match
 
 
@@ -25,6 +26,22 @@ class Sighting(Struct):
 class Alert(Struct):
     alert_id: str  # the same whenever this alert is repeated
     sighting: Sighting
-    match: Match
+    match: Match | None  # None for a stranger
     at: int | None = None  # when it was raised, in epoch milliseconds
     behind_ms: int = 0
+    rule: str | None = None  # the rule that raised it
+    nearer: Match | None = None  # another named person whom the sighting resembles more
+
+    @property
+    def face_id(self) -> str | None:
+        """The id of the stored face that matched."""
+        return self.match.id if self.match else None
+
+    @property
+    def person(self) -> str | None:
+        return self.match.person if self.match else None
+
+    @property
+    def watchlist(self) -> str | None:
+        """The list that this alert is for. The person may be on others too."""
+        return (self.match.tags or {}).get(WATCHLIST_TAG) if self.match else None

@@ -20,8 +20,8 @@ def are_erased(store: Store, alerts: Sequence[Alert]) -> list[bool]:
 
 def subjects(digests: Digests, alert: Alert) -> tuple[bytes, bytes]:
     """The digests of its face and its person. The face's covers a person who was renamed before the erasure."""
-    of_face = digests.of_id(alert.match.id)
-    return of_face, of_face if alert.match.person is None else digests.of_person(alert.match.person)
+    of_face = digests.of_id(alert.face_id or alert.sighting.id)  # a stranger has no face but the sighting's
+    return of_face, of_face if alert.person is None else digests.of_person(alert.person)
 
 
 def known_at(alert: Alert) -> int:

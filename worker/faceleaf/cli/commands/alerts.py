@@ -6,7 +6,6 @@ from faceleaf.cli.feeds import Following, feed_options
 from faceleaf.cli.options import with_settings
 from faceleaf.client import Client
 from faceleaf.protocol.alerts import Alert
-from faceleaf.protocol.events import WATCHLIST_TAG
 from faceleaf.settings import Settings
 
 
@@ -30,16 +29,18 @@ def command(settings: Settings, following: Following) -> None:
 def _line(alert: Alert) -> str:
     sighting, match = alert.sighting, alert.match
     details = {
-        "watchlist": (match.tags or {}).get(WATCHLIST_TAG),
+        "watchlist": alert.watchlist,
+        "rule": alert.rule,
         "camera": sighting.camera,
         "seen": _iso(sighting.seen_at),
-        "distance": f"{match.distance:.4f}",
-        "similarity": None if match.similarity is None else f"{match.similarity:.4f}",
+        "distance": match and f"{match.distance:.4f}",
+        "similarity": None if match is None or match.similarity is None else f"{match.similarity:.4f}",
+        "looks more like": alert.nearer and alert.nearer.person,
         "sighting": sighting.id,
         "ref": sighting.ref,
         "at": _iso(alert.at),
     }
-    who = match.person or f"unnamed face {match.id}"
+    who = (match.person or f"unnamed face {match.id}") if match else "a stranger"
     return f"{who}: " + ", ".join(f"{name} {value}" for name, value in details.items() if value)
 
 

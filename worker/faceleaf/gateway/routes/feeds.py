@@ -16,7 +16,7 @@ from faceleaf.gateway.event_stream import EVENT_STREAM, EventStream
 from faceleaf.gateway.history import Cursor
 from faceleaf.protocol import fields
 from faceleaf.protocol.alerts import Alert
-from faceleaf.protocol.events import WATCHLIST_TAG, Rejection
+from faceleaf.protocol.events import Rejection
 from faceleaf.store.erasure_checks import are_erased
 
 Entry = TypeVar("Entry")
@@ -134,18 +134,18 @@ async def _alert_filter(call: Call, query: AlertsQuery) -> Callable[[Alert], boo
     # Alerts from before a label or a rename have another name, or none.
     ids = {face.id for face in await call.read(lambda client: client.faces(person))} if person else set()
     return lambda alert: (
-        (person in (None, alert.match.person) or alert.match.id in ids)
-        and watchlist in (None, (alert.match.tags or {}).get(WATCHLIST_TAG))
+        (person in (None, alert.person) or alert.face_id in ids)
+        and watchlist in (None, alert.watchlist)
         and camera in (None, alert.sighting.camera)
     )
 
 
 async def _before_showing(call: Call, query: AlertsQuery, alerts: list[Alert], **detail: str) -> None:
-    ids, alerted = [alert.match.id for alert in alerts], call.gallery.alerted_faces
+    ids, alerted = [alert.match.id for alert in alerts if alert.match], call.gallery.alerted_faces
     if len(alerted) > _MOST_ALERTED_FACES:
         alerted.clear()
     alerted.update(ids)
-    people = [query.person and fields.nfc(query.person), *(alert.match.person for alert in alerts)]
+    people = [query.person and fields.nfc(query.person), *(alert.person for alert in alerts)]
     await call.audit(Act("view_alerts", people, ids, detail))
 
 

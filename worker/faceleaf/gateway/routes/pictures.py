@@ -55,7 +55,7 @@ async def get_person_picture(call: Call) -> Response:
 
 async def _has_alerted(call: Call, face_id: str) -> bool:
     def are_wanted(alerts: list[Alert]) -> list[bool]:
-        return [alert.match.id == face_id for alert in alerts]
+        return [alert.face_id == face_id for alert in alerts]
 
     def look() -> bool:  # another gateway showed the alert
         page = history.read_page(call.gateway.cluster, call.gallery.topics.alerts, Alert, 1, None, None, are_wanted)

@@ -135,7 +135,8 @@ export class Shell {
   #announce({ match, sighting }) {
     chime();
     const camera = sighting.camera && ["at ", quoted(sighting.camera)];
-    const text = joined(["Alert:", match.person ? quoted(match.person) : "a watched face", "was seen", camera], " ");
+    const who = match?.person ? quoted(match.person) : match ? "a watched face" : "a stranger";
+    const text = joined(["Alert:", who, "was seen", camera], " ");
     toast(text, { spokenOnly: this.#screen.name === "alerts", style: "urgent" });
   }
 

@@ -9,32 +9,39 @@ export function alertTime(alert) {
   return alert.sighting.seen_at ?? alert.at;
 }
 
+function whoWasSeen(view, match) {
+  if (!match) return "A stranger";
+  return match.person ? personName(view, match.person) : "A watched face with no name";
+}
+
 export function alertCard(view, alert) {
-  const { match, sighting } = alert;
+  const { match, sighting, rule, nearer } = alert;
   const time = alertTime(alert);
   const seen = captioned(sightingPicture(view, alert), "Seen");
   return el(
     "li.card.alert",
     { "data-alert": alert.alert_id },
-    seen && el("div.pair", seen, captioned(facePicture(view, match.id), "On file")),
+    seen && el("div.pair", seen, match && captioned(facePicture(view, match.id), "On file")),
     el(
       "div.grow",
       el(
         "div.title-row",
-        el("h2", match.person ? personName(view, match.person) : "A watched face with no name"),
-        match.tags?.watchlist && watchlistTags([match.tags.watchlist]),
+        el("h2", whoWasSeen(view, match)),
+        match?.tags?.watchlist && watchlistTags([match.tags.watchlist]),
         el("span.tag.new-mark", "New"),
       ),
       el("p", sighting.camera ? ["Seen at ", el("strong", quoted(sighting.camera))] : "Seen", time && [" ", ago(time)]),
       el(
         "p.muted",
-        time && [when(time), " · "],
-        el("span", { title: matchRule(view.gallery) }, closeness(view.gallery, match.distance)),
+        time && when(time),
+        match && [" · ", el("span", { title: !rule && matchRule(view.gallery) }, closeness(view.gallery, match.distance))],
+        rule && [" · Rule ", quoted(rule)],
       ),
+      nearer && el("p", "Looks more like ", personName(view, nearer.person), "."),
       el(
         "details.small",
         el("summary", "Details"),
-        facts([...senderFacts(sighting), ["Matched face", quoted(match.id)]]),
+        facts([...senderFacts(sighting), ["Matched face", match && quoted(match.id)]]),
       ),
     ),
   );

@@ -70,6 +70,6 @@ export function alertsScreen(view) {
 }
 
 function fits({ match, sighting }, wanted) {
-  const actual = { person: match.person, watchlist: match.tags?.watchlist, camera: sighting.camera };
+  const actual = { person: match?.person, watchlist: match?.tags?.watchlist, camera: sighting.camera };
   return Object.entries(actual).every(([name, value]) => !wanted[name] || wanted[name].normalize() === value);
 }
