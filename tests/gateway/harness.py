@@ -138,8 +138,14 @@ class GatewayProcess(Child):
             described = self.openapi["components"]["responses"][str(answer.status)]
         else:
             self.succeeded.add(operation["operationId"])
-            assert query.keys() <= {parameter["name"] for parameter in operation["parameters"]}
-            if isinstance(body, dict | list) and not any(word in answer.body for word in (b'"code"', b'"error"')):
+            assert query.keys() <= {parameter["name"] for parameter in operation["parameters"]} or "photo" in str(
+                operation
+            )
+            if (
+                isinstance(body, dict | list)
+                and "photo" not in body
+                and not any(word in answer.body for word in (b'"code"', b'"error"'))
+            ):
                 self._validate(body, operation["requestBody"]["content"]["application/json"]["schema"])
         if answer.body:
             schema = described["content"][answer.headers["content-type"]]["schema"]

@@ -9,7 +9,7 @@ import pytest
 from pydantic import SecretStr
 
 from faceleaf.errors import SetupError, Unavailable
-from faceleaf.gateway import history, keyring, keys, limits
+from faceleaf.gateway import history, keys, limits
 from faceleaf.gateway.server import Listener, check_listener
 from faceleaf.gateway.throttles import TokenBuckets
 from faceleaf.kafka import open_producer
@@ -61,15 +61,15 @@ def test_a_sign_in_expires_and_a_keyring_that_cannot_read_kafka_accepts_nothing(
     gallery = new_gallery()
     digest = keys.digest_of(add_key(gallery, "search").secret)
     with open_producer(gallery.settings) as producer:
-        ring = keyring.Keyring(gallery.cluster, producer)
+        ring = keys.Keyring(gallery.cluster, producer)
         ring.refresh()
         session = keys.digest_of(ring.sign_in(key := ring.key(digest)))
         ring.refresh()
     assert ring.key_of_session(session) == key
-    late_ms, late = keys.now_ms() + limits.SESSION_SECONDS * 1000, keyring.time.monotonic() + 16
+    late_ms, late = keys.now_ms() + limits.SESSION_SECONDS * 1000, keys.time.monotonic() + 16
     monkeypatch.setattr(keys, "now_ms", lambda: late_ms)
     assert ring.key_of_session(session) is None
-    monkeypatch.setattr(keyring, "time", SimpleNamespace(monotonic=lambda: late))
+    monkeypatch.setattr(keys, "time", SimpleNamespace(monotonic=lambda: late))
     with pytest.raises(Unavailable):
         ring.key(digest)
 

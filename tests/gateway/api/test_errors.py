@@ -40,6 +40,16 @@ def test_bad_queries_are_refused(api, key):
         assert api.call("GET", "alerts", key.manage, **query).error == (400, "bad_field"), query
 
 
+def test_a_query_that_would_be_ignored_is_refused(api, key):
+    asked = {"person": "Ida", "vector": [0.5] * DIM}
+    assert (
+        "go in the body" in api.call("POST", "verify", key.search, asked, min_similarity=0.99).json["error"]["message"]
+    )
+    assert api.call("GET", "status", key.manage, gallery="other").error == (400, "bad_field")
+    for query in ("prefix=a&prefix=b", "prefix=Zo%EB"):
+        assert api.call("GET", f"people?{query}", key.manage).error == (400, "bad_field")
+
+
 def test_a_body_past_the_limit_is_refused_before_it_is_sent_or_as_it_passes(api, key):
     for path, kind in (("events", "application/json"), ("search", "multipart/form-data; boundary=b")):
         headers = {"Content-Length": str(10**9), "Content-Type": kind}

@@ -1,9 +1,11 @@
 """Uploaded photos."""
 
+import base64
 import io
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import psutil
+import pytest
 from PIL import Image
 
 from faceleaf.gateway import limits
@@ -57,6 +59,40 @@ def test_an_enrolling_key_cannot_rename_another_senders_photo_or_learn_of_a_watc
     assert (renamed["changed"], renamed["refused"]) == (0, 1)
     assert api.get("person", key.manage, name="Photo Bo")["total"] == 1
     assert "hush" not in str([renamed, api.post("enroll", key.enroll, **form(own, person="Photo Mal"))])
+
+
+@pytest.fixture(scope="module")
+def dee(api, key):
+    """Another photo of a person who is enrolled."""
+    api.post("enroll", key.enroll, **form([photo_of(4, 0)], person="Photo Dee"))
+    return photo_of(4, 1)
+
+
+def test_options_in_the_query_of_a_photo_are_applied_or_refused(api, key, dee):
+    def verify(fields=None, **query):
+        return api.call("POST", "verify", key.search, **form([dee], **fields or {}), **query)
+
+    assert verify(person="Photo Dee").json["verified"]
+    assert not verify({"person": "Photo Dee"}, min_similarity=0.99).json["verified"]
+    assert verify({"person": "Photo Dee"}, min_similarty=0.99).error == (400, "bad_field")
+    assert "given twice" in verify({"person": "Photo Dee"}, person="Photo Ann").json["error"]["message"]
+    api.post("person/watch", key.manage, {"person": "Photo Dee", "watchlist": "queries"})
+    api.call("POST", "sightings", key.camera, dee[1], camera="in the query")
+    (alert,) = wait_for(lambda: api.get("alerts", key.monitor, watchlist="queries")["alerts"])
+    assert alert["sighting"]["camera"] == "in the query"
+
+
+def test_a_photo_is_read_as_the_body_in_base64_or_as_a_data_url(api, key, dee):
+    text = base64.b64encode(dee[1]).decode()
+    url, as_curl_sends = f"data:image/jpeg;base64,{text}", {"Content-Type": "application/x-www-form-urlencoded"}
+    expected = api.post("verify", key.search, **form([dee], person="Photo Dee"))
+    for sent in ({"body": dee[1], "headers": as_curl_sends}, {"body": text.encode()}, form([], photo=url)):
+        assert api.call("POST", "verify", key.search, **sent, person="Photo Dee").json == expected
+    assert api.post("verify", key.search, {"photo": url, "person": "Photo Dee"}) == expected
+    assert api.post("search", key.search, {"photo": text, "k": 1, "filter": {"named": False}})["faces"][0]["box"]
+    assert api.post("enroll", key.enroll, {"photo": [text], "person": "Photo Dee"})["new"] == 1
+    assert "is a photo" in api.call("POST", "events", key.manage, dee[1]).json["error"]["message"]
+    assert "send a photo" in api.call("POST", "enroll", key.enroll, {"vector": vector()}).json["error"]["message"]
 
 
 def test_unusable_uploads(api, key):

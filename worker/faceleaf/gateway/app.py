@@ -4,8 +4,10 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -14,8 +16,9 @@ from starlette.routing import Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from faceleaf.errors import FaceleafError, NotFound
-from faceleaf.gateway import routes
+from faceleaf.errors import BadField, FaceleafError, NotFound
+from faceleaf.gateway import bodies, routes
+from faceleaf.gateway.bodies import BodyReader
 from faceleaf.gateway.endpoints import Call, Endpoint, json_response
 from faceleaf.gateway.errors import RateLimited, Unauthorized, WrongMethod, no_gallery, status_of
 from faceleaf.gateway.gateway import Gateway
@@ -51,25 +54,56 @@ class _Resource:
         await response(scope, receive, send)
 
     async def _answer(self, request: Request) -> Response:
-        gateway, declared = self._gateway, self._by_method.get("GET" if request.method == "HEAD" else request.method)
+        declared = self._by_method.get("GET" if request.method == "HEAD" else request.method)
         if declared is None:
             response = _error_response(WrongMethod(f"this path takes {' and '.join(self._by_method)}"))
             response.headers["Allow"] = ", ".join(self._by_method)
             return response
-        call = Call(gateway, declared, request)
-        if declared.is_open:
-            answer = await declared.handler(call)
-        else:
-            call.sender = await gateway.authenticator.sender_of(request)
-            key, name = call.sender.key, request.path_params.get("gallery")
-            if name is not None and not (_GALLERY_NAME.fullmatch(name) and key.sees(name)):
-                raise no_gallery(name)
-            require(key, "this request", *declared.scopes)
-            with gateway.request_slots.held_by(key.digest):
-                if name is not None:
-                    call.gallery = await gateway.galleries.get(name)
-                answer = await declared.handler(call)
+        with ExitStack() as held:
+            call = Call(self._gateway, request)
+            if not declared.is_open:
+                await _admit(call, declared, held)
+            answer = await declared.handler(call, **await _arguments(call, declared, held))
         return answer if isinstance(answer, Response) else json_response(answer, declared.status)
+
+
+async def _admit(call: Call, declared: Endpoint, held: ExitStack) -> None:
+    """Checks the key, its sight of the gallery and its scope, all before any of the body is read."""
+    gateway = call.gateway
+    call.sender = await gateway.authenticator.sender_of(call.request)
+    key, name = call.sender.key, call.request.path_params.get("gallery")
+    if name is not None and not (_GALLERY_NAME.fullmatch(name) and key.sees(name)):
+        raise no_gallery(name)
+    require(key, "this request", *declared.scopes)
+    held.enter_context(gateway.request_slots.held_by(key.digest))
+    if name is not None:
+        call.gallery = await gateway.galleries.get(name)
+
+
+async def _arguments(call: Call, declared: Endpoint, held: ExitStack) -> dict[str, Any]:
+    """Returns the handler's `query` and `body`. Whatever the caller gave is either in them or refused."""
+    gateway, reader = call.gateway, BodyReader(call.request)
+    if declared.form and await reader.holds_photos(declared.most_photos):
+        gateway.photos.check(call.gallery.settings)
+        held.enter_context(gateway.photo_slots.held_by(call.sender.key.digest))
+        folder = Path(held.enter_context(TemporaryDirectory(prefix="faceleaf-photos-")))
+        return {"body": await reader.read_photos(declared.form, declared.most_photos, folder, gateway.unpacking)}
+
+    arguments: dict[str, Any] = {}
+    shape, query = declared.body, bodies.query_of(call.request)
+    if declared.form and not (shape or declared.messages):
+        raise BadField(f"send a photo {bodies.HOW_TO_SEND_A_PHOTO}; vectors go to /events")
+    if declared.query:
+        arguments["query"] = bodies.from_text(query, declared.query)
+    elif query and not declared.is_open:
+        place = "; its fields go in the body" if shape or declared.messages else ""
+        raise BadField(f"the query has `{query[0][0]}`, but this request takes no query{place}")
+    if shape:
+        body = await reader.read(declared.most_bytes)
+        arguments["body"] = await call.decoded(body, lambda body: bodies.as_shape(body, shape))
+    elif declared.messages:
+        arguments["body"] = await reader.read(declared.most_bytes)
+    return arguments
 
 
 def application(gateway: Gateway) -> ASGIApp:

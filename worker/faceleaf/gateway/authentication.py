@@ -11,8 +11,7 @@ from starlette.responses import Response
 from faceleaf.errors import FaceleafError, Unavailable
 from faceleaf.gateway import limits
 from faceleaf.gateway.errors import Forbidden, RateLimited, Unauthorized
-from faceleaf.gateway.keyring import UNREADABLE, Keyring
-from faceleaf.gateway.keys import Key, digest_of
+from faceleaf.gateway.keys import UNREADABLE, Key, Keyring, digest_of
 from faceleaf.gateway.throttles import Threads, TokenBuckets
 
 COOKIE = "faceleaf_session"

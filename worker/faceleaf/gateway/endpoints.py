@@ -1,9 +1,9 @@
 """How an endpoint is declared. The router and the OpenAPI document are both made from these declarations."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 from starlette.requests import Request
@@ -11,17 +11,17 @@ from starlette.responses import Response
 
 from faceleaf import limits as protocol_limits
 from faceleaf.client import Client
-from faceleaf.gateway import bodies
+from faceleaf.gateway import limits
 from faceleaf.gateway.audit import Act
 from faceleaf.gateway.authentication import Sender
+from faceleaf.gateway.bodies import Uploaded
 from faceleaf.gateway.errors import Unauthorized
 from faceleaf.gateway.galleries import Gallery
 from faceleaf.gateway.gateway import Gateway
 from faceleaf.gateway.keys import Scope
-from faceleaf.gateway.photos import Upload
 
 Shape = TypeVar("Shape")
-Handler = Callable[["Call"], Awaitable[Any]]
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 GALLERY = "/v1/galleries/{gallery}"
 Limit = Annotated[int, msgspec.Meta(ge=1, le=protocol_limits.MAX_PAGE)]
@@ -39,14 +39,16 @@ class Endpoint:
 
     method: str
     path: str
-    handler: Handler
-    scopes: tuple[Scope, ...] = ()
+    handler: Callable[..., Awaitable[Any]]
+    scopes: tuple[Scope, ...]
+    query: type[Fields] | None
+    body: type[Fields] | None
+    form: type[Fields] | None  # the options that go with its photos
+    answer: Any  # a type, or a tuple of alternatives in which a list stands for an array of any of its entries
+    messages: tuple[type, ...] = ()  # the body holds one of these or an array of them, and the handler gets its bytes
     is_open: bool = False  # needs no key
-    query: Any = None
-    body: Any = None
-    form: Any = None  # its fields besides the photos
-    photos: int = 1
-    answer: Any = None
+    most_bytes: int = limits.BODY_BYTES
+    most_photos: int = 1
     status: int = 200
     other_media: str | None = None
 
@@ -54,12 +56,34 @@ class Endpoint:
 ENDPOINTS: list[Endpoint] = []
 
 
-def endpoint(method: str, path: str, *scopes: Scope, **description: Any) -> Callable[[Handler], Handler]:
+def endpoint(method: str, path: str, *scopes: Scope, **particulars: Any) -> Callable[[Handler], Handler]:
+    """Declares a handler by its signature: it takes a `Call`, then `query` and `body` if it names them.
+
+    `query` is a kind of `Fields`. `body` is one too, or `bytes`, or `Uploaded`, or a union of these. The return type
+    is the answer, so a handler that makes a `Response` of its own passes `answer`.
+    """
+
     def declare(handler: Handler) -> Handler:
-        ENDPOINTS.append(Endpoint(method, path, handler, scopes, **description))
+        hints = get_type_hints(handler)
+        bodies, answers = _members(hints.get("body")), _members(hints["return"])
+        declared: dict[str, Any] = {
+            "query": hints.get("query"),
+            "body": next((kind for kind in bodies if _is_kind_of(kind, Fields)), None),
+            "form": next((get_args(kind)[0] for kind in bodies if get_origin(kind) is Uploaded), None),
+            "answer": tuple(kind for kind in answers if not _is_kind_of(kind, Response)),
+        }
+        ENDPOINTS.append(Endpoint(method, path, handler, scopes, **declared | particulars))
         return handler
 
     return declare
+
+
+def _members(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+
+
+def _is_kind_of(hint: Any, kind: type) -> bool:
+    return isinstance(hint, type) and issubclass(hint, kind)
 
 
 def json_response(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -72,24 +96,11 @@ class Call:
     sender: Sender  # unless the endpoint is open
     gallery: Gallery  # if its path names one
 
-    def __init__(self, gateway: Gateway, declared: Endpoint, request: Request) -> None:
-        self.gateway, self.request, self._declared = gateway, request, declared
-
-    def query(self, shape: type[Shape]) -> Shape:
-        return bodies.from_text(dict(self.request.query_params), shape)
-
-    async def body(self, shape: type[Shape]) -> Shape:
-        return await self.decoded(await bodies.read_body(self.request), lambda body: bodies.as_shape(body, shape))
+    def __init__(self, gateway: Gateway, request: Request) -> None:
+        self.gateway, self.request = gateway, request
 
     async def decoded(self, body: bytes, decode: Callable[[bytes], Shape]) -> Shape:
         return decode(body) if len(body) <= _INLINE_BYTES else await self.gateway.lookups(lambda: decode(body))
-
-    @asynccontextmanager
-    async def form(self, shape: type[Shape]) -> AsyncIterator[tuple[Shape, list[Upload]]]:
-        self.gateway.photos.check(self.gallery.settings)
-        with self.gateway.photo_slots.held_by(self.sender.key.digest):
-            async with bodies.read_form(self.request, shape, self._declared.photos) as form:
-                yield form
 
     async def refresh_gallery(self) -> None:
         self.gallery = await self.gateway.galleries.get(self.gallery.name, fresh=True)

@@ -10,13 +10,14 @@ from faceleaf.gateway.audit import AuditLog
 from faceleaf.gateway.authentication import Authenticator
 from faceleaf.gateway.galleries import Galleries, SharedRedis
 from faceleaf.gateway.grouping import Grouper
-from faceleaf.gateway.keyring import Keyring
+from faceleaf.gateway.keys import Keyring
 from faceleaf.gateway.photos import Photos, PhotoSetup
 from faceleaf.gateway.throttles import Slots, Threads
 from faceleaf.gateway.webhooks import Deliverer
 from faceleaf.kafka import Cluster, open_producer
 from faceleaf.settings import Settings
 
+_THREADS = {"lookups": 16, "readings": 16, "jobs": 8, "grouping": 1, "unpacking": 2, "keys": 4}
 _JOIN_SECONDS = 12  # for a webhook's delivery in progress
 
 
@@ -36,9 +37,8 @@ class Gateway:
         self.cluster = held.enter_context(Cluster(settings))
         producer = held.enter_context(open_producer(settings))
         # Lookups are what a camera's requests need, and must never queue behind readings of Redis or jobs.
-        self.lookups, self.readings, self.jobs, self.grouping_thread, key_threads = (
-            held.enter_context(closing(Threads(name, count)))
-            for name, count in (("lookups", 16), ("readings", 16), ("jobs", 8), ("grouping", 1), ("keys", 4))
+        self.lookups, self.readings, self.jobs, self.grouping_thread, self.unpacking, key_threads = (
+            held.enter_context(closing(Threads(name, count))) for name, count in _THREADS.items()
         )
         self.keyring = Keyring(self.cluster, producer)
         self.keyring.refresh()

@@ -11,9 +11,9 @@ import msgspec
 
 from faceleaf.errors import FaceleafError
 from faceleaf.gateway import limits
-from faceleaf.gateway.background import SPAWN, become_background
 from faceleaf.gateway.errors import RateLimited
 from faceleaf.gateway.keys import now_ms
+from faceleaf.gateway.throttles import SPAWN, become_background
 from faceleaf.jobs.freshness import current_store
 from faceleaf.jobs.thresholds import threshold
 from faceleaf.protocol.replies import brief

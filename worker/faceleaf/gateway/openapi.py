@@ -40,7 +40,7 @@ _FILE = {"type": "string", "format": "binary"}
 def document(endpoints: Sequence[Endpoint]) -> Schema:
     shapes = [Failure]
     for each in endpoints:
-        shapes += [shape for given in (each.query, each.body, each.form, each.answer) for shape in _choices(given)]
+        shapes += _choices([each.query, each.body, each.messages, each.form, each.answer])
     schemas, components = msgspec.json.schema_components(
         shapes, schema_hook=_of_model, ref_template="#/components/schemas/{name}"
     )
@@ -116,11 +116,13 @@ class _Writer:
 
     def _bodies(self, declared: Endpoint) -> Schema:
         content = {}
-        if declared.body:
-            content = {f"application/{media}": {"schema": self._one_of(declared.body)} for media in ("json", "msgpack")}
+        body: Any = declared.body or (*declared.messages, [*declared.messages])
+        if declared.body or declared.messages:
+            content = {f"application/{media}": {"schema": self._one_of(body)} for media in ("json", "msgpack")}
         if declared.form:
             form = self._components[declared.form.__name__]
-            photo = _FILE if declared.photos == 1 else {"type": "array", "items": _FILE, "maxItems": declared.photos}
+            most = declared.most_photos
+            photo = _FILE if most == 1 else {"type": "array", "items": _FILE, "maxItems": most}
             whole = {"properties": form["properties"] | {"photo": photo}, "required": [*form["required"], "photo"]}
             content["multipart/form-data"] = {"schema": form | whole}
         return content

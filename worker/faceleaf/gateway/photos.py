@@ -11,7 +11,7 @@ from msgspec import Struct
 from faceleaf import vision
 from faceleaf.errors import Overloaded, SetupError, Timeout, Unavailable, WrongModel
 from faceleaf.gateway import limits
-from faceleaf.gateway.background import SPAWN, become_background
+from faceleaf.gateway.throttles import SPAWN, become_background
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.replies import Fault
 from faceleaf.settings import Settings

@@ -1,24 +1,34 @@
 """Listening for HTTP, in the clear only where nobody can listen in."""
 
+import asyncio
 import ipaddress
 import socket
 import ssl
 from contextlib import ExitStack
+from math import inf
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
+import msgspec
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from faceleaf.errors import SetupError
+from faceleaf.errors import SetupError, TooLarge
+from faceleaf.gateway import limits
 from faceleaf.gateway.app import application
 from faceleaf.gateway.gateway import Gateway, Options
-from faceleaf.gateway.http_protocol import BoundedProtocol
+from faceleaf.protocol.replies import Failure
 from faceleaf.settings import Settings
 from faceleaf.telemetry.logs import log
 
 _DRAIN_SECONDS = 15
 _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep an idle connection
+_TOO_LONG = msgspec.json.encode(Failure.of(TooLarge(f"the address and headers are over {limits.HEAD_BYTES:,} bytes")))
+_REFUSAL = (
+    b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-type: application/json\r\nconnection: close\r\n"
+    b"content-length: %d\r\n\r\n%s" % (len(_TOO_LONG), _TOO_LONG)
+)
 
 
 class Listener(NamedTuple):
@@ -48,7 +58,7 @@ def serve(settings: Settings, listener: Listener, options: Options) -> None:
         config = uvicorn.Config(
             application(gateway),
             interface="asgi3",
-            http=BoundedProtocol,
+            http=_BoundedProtocol,
             ws="none",
             log_config=None,
             access_log=False,  # a query may hold a person's name
@@ -93,3 +103,69 @@ def _bind(listener: Listener, is_behind_proxy: bool) -> socket.socket:
         return socket.socket(family, kind, protocol, socket.create_server(address, family=family).detach())
     except OSError as error:
         raise SetupError(f"cannot listen on {listener.host}:{listener.port}: {error.strerror}") from None
+
+
+class _BoundedProtocol(HttpToolsProtocol):
+    """Closes a connection whose head is too long or too slow, or whose caller has stopped reading.
+
+    Uvicorn sets neither limit, and a request's head is read before any key.
+    """
+
+    _held = 0  # bytes that came since the parser last handed anything over
+    _timer: asyncio.TimerHandle | None = None
+    _stall_timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_timer()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timer()
+        self._stop_stall_timer()
+        super().connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._abort_if_stalled()
+
+    def resume_writing(self) -> None:
+        self._stop_stall_timer()
+        super().resume_writing()
+
+    def data_received(self, data: bytes) -> None:
+        self._held += len(data)
+        super().data_received(data)
+        if self._held > limits.HEAD_BYTES and not self.transport.is_closing():
+            self.transport.write(_REFUSAL)
+            self.transport.close()
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._start_timer()
+
+    def on_headers_complete(self) -> None:
+        self._held = 0
+        self._stop_timer()
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._held = 0
+        super().on_body(body)
+
+    def _start_timer(self) -> None:
+        self._timer = self._timer or self.loop.call_later(limits.HEAD_SECONDS, self.transport.close)
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _abort_if_stalled(self, unsent_before: float = inf) -> None:
+        if (unsent := self.transport.get_write_buffer_size()) < unsent_before:
+            self._stall_timer = self.loop.call_later(limits.STALLED_SECONDS, self._abort_if_stalled, unsent)
+        else:
+            self.transport.abort()  # `close` would wait to send the rest
+
+    def _stop_stall_timer(self) -> None:
+        if self._stall_timer:
+            self._stall_timer.cancel()

@@ -1,16 +1,26 @@
-"""Limits on how often and how many at once. All are for the event loop's thread alone."""
+"""How often and how much work may run: rates, counts, pools of threads, and processes of low priority.
+
+The classes are for the event loop's thread alone.
+"""
 
 import asyncio
-from collections import Counter, OrderedDict
+import multiprocessing
+import os
+import signal
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from threading import Thread
 from typing import TypeVar
+
+from cachetools import LRUCache
 
 from faceleaf.gateway.errors import RateLimited
 
 Result = TypeVar("Result")
 
+SPAWN = multiprocessing.get_context("spawn")  # librdkafka's threads do not survive a fork
 _REMEMBERED = 100_000
 
 
@@ -19,7 +29,7 @@ class TokenBuckets:
 
     def __init__(self, burst: float, rate: float) -> None:
         self._burst, self._rate = burst, rate
-        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()  # tokens, and when; least recent first
+        self._buckets: LRUCache[str, tuple[float, float]] = LRUCache(_REMEMBERED)  # tokens, and when
 
     def has_token(self, name: str, now: float) -> bool:
         return self._tokens(name, now) >= 1
@@ -28,9 +38,6 @@ class TokenBuckets:
         if (tokens := self._tokens(name, now)) < 1:
             return False
         self._buckets[name] = tokens - 1, now
-        self._buckets.move_to_end(name)
-        if len(self._buckets) > _REMEMBERED:
-            self._buckets.popitem(last=False)
         return True
 
     def _tokens(self, name: str, now: float) -> float:
@@ -69,3 +76,17 @@ class Threads:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+def become_background() -> None:
+    """The first call in a process for heavy work, which then yields the processor to requests."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the gateway chooses when it ends
+    if hasattr(os, "nice"):
+        os.nice(10)
+    Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -6,8 +6,9 @@ from uuid import uuid4
 from msgspec import Struct
 
 from faceleaf.errors import BadField, BadInput
-from faceleaf.gateway import bodies, limits, permissions, relay
+from faceleaf.gateway import limits, permissions, relay
 from faceleaf.gateway.audit import Act, acts_of
+from faceleaf.gateway.bodies import Uploaded
 from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint
 from faceleaf.gateway.keys import Key, now_ms
 from faceleaf.gateway.photos import Enrolled
@@ -48,15 +49,14 @@ class _Judged(NamedTuple):
     rejected: list[Refusal]
 
 
-@endpoint("POST", f"{GALLERY}/events", "camera", "enroll", body=(*KINDS.values(), [*KINDS.values()]), answer=Outcome)
-async def send_events(call: Call) -> Outcome:
+@endpoint("POST", f"{GALLERY}/events", "camera", "enroll", messages=tuple(KINDS.values()))
+async def send_events(call: Call, body: bytes) -> Outcome:
     """Send an event or an array of them, as on Kafka, and wait until they have taken effect.
 
     If the key may not send one of them, none is sent. `camera` may send unnamed upserts, and `enroll` may add
     `person`; both touch only faces that this key stored. The `watchlist` tag, `replace`, `readmit` and all other
     events need `manage`.
     """
-    body = await bodies.read_body(call.request)
     await call.refresh_gallery()
     judged = await call.decoded(body, lambda body: _judge(body, call.sender.key, call.gallery.settings, False))
     if not judged.accepted:
@@ -68,8 +68,8 @@ async def send_events(call: Call) -> Outcome:
     return Outcome(judged.accepted - len(late), sorted(judged.rejected + late, key=lambda refusal: refusal.place))
 
 
-@endpoint("POST", f"{GALLERY}/sightings", "camera", body=(Upsert, [Upsert]), form=SightingForm, answer=Outcome)
-async def send_sightings(call: Call) -> Outcome:
+@endpoint("POST", f"{GALLERY}/sightings", "camera", messages=(Upsert,))
+async def send_sightings(call: Call, body: bytes | Uploaded[SightingForm]) -> Outcome:
     """Have faces checked against the watchlists, without storing them.
 
     The body is a sighting or an array of them, as on Kafka, or a photo, each of whose faces is one. The answer comes
@@ -79,41 +79,40 @@ async def send_sightings(call: Call) -> Outcome:
         await call.refresh_gallery()
         if call.gallery.settings.max_distance is None:
             raise BadField("the gallery has no threshold to raise an alert by; find one with `faceleaf calibrate`")
-    body = await (_sightings_in_photo(call) if bodies.is_form(call.request) else bodies.read_body(call.request))
+    if isinstance(body, Uploaded):
+        body = await _sightings_in_photo(call, body)
     judged = await call.decoded(body, lambda body: _judge(body, call.sender.key, call.gallery.settings, True))
     call.check_key()
     await call.gallery.relay.sight(judged.parcel)
     return Outcome(judged.accepted, judged.rejected)
 
 
-@endpoint("POST", f"{GALLERY}/enroll", "enroll", form=EnrollForm, photos=limits.FORM_PHOTOS, answer=Enrolled)
-async def enroll(call: Call) -> Enrolled:
+@endpoint("POST", f"{GALLERY}/enroll", "enroll", most_photos=limits.FORM_PHOTOS)
+async def enroll(call: Call, body: Uploaded[EnrollForm]) -> Enrolled:
     """Add a person's photos, as `faceleaf enroll` does. Harmless to repeat.
 
     `notes` names each photo that was left out, with the cause. `readmit` needs `manage`, and so does giving another
     name to a face that another sender stored.
     """
-    if not bodies.is_form(call.request):
-        raise BadField("send a form with `person` and the file `photo`; vectors go to /events")
-    async with call.form(EnrollForm) as (form, uploads):
-        person, detail = fields.name(form.person, "person"), {"photos": str(len(uploads))}
-        if form.readmit:
-            permissions.require(call.sender.key, "`readmit`")
-            detail["readmit"] = "true"
-        await call.gallery.relay.ask({"op": "describe"}, Description)  # with no worker, hold up no other photo
-        await call.audit(Act("enroll", [person], detail=detail))
-        settings, gateway_key = call.gallery.connection_settings, permissions.confined_name(call.sender.key)
-        return await call.gateway.photos.enroll(uploads, settings, person, form.readmit, gateway_key)
+    form, uploads = body
+    person, detail = fields.name(form.person, "person"), {"photos": str(len(uploads))}
+    if form.readmit:
+        permissions.require(call.sender.key, "`readmit`")
+        detail["readmit"] = "true"
+    await call.gallery.relay.ask({"op": "describe"}, Description)  # with no worker, hold up no other photo
+    await call.audit(Act("enroll", [person], detail=detail))
+    settings, gateway_key = call.gallery.connection_settings, permissions.confined_name(call.sender.key)
+    return await call.gateway.photos.enroll(uploads, settings, person, form.readmit, gateway_key)
 
 
-async def _sightings_in_photo(call: Call) -> bytes:
-    async with call.form(SightingForm) as (form, (upload,)):
-        shared = {
-            "camera": form.camera,
-            "seen_at": fields.milliseconds(form.seen_at or now_ms(), "seen_at"),
-            "ref": form.ref,
-        }
-        faces, stem = await call.gateway.photos.faces_in(upload), form.id or uuid4().hex
+async def _sightings_in_photo(call: Call, sent: Uploaded[SightingForm]) -> bytes:
+    form, (upload,) = sent
+    shared = {
+        "camera": form.camera,
+        "seen_at": fields.milliseconds(form.seen_at or now_ms(), "seen_at"),
+        "ref": form.ref,
+    }
+    faces, stem = await call.gateway.photos.faces_in(upload), form.id or uuid4().hex
     own = ({name: value for name, value in face._asdict().items() if name != "box"} for face in faces)
     return codec.encode([{"id": f"{stem}-{number}", **shared, **its} for number, its in enumerate(own, 1)])
 

@@ -68,15 +68,14 @@ class AuditPage(Struct):
     cursor: str | None
 
 
-@endpoint("GET", f"{GALLERY}/alerts", "monitor", query=AlertsQuery, answer=AlertsPage, other_media=EVENT_STREAM)
-async def get_alerts(call: Call) -> AlertsPage | StreamingResponse:
+@endpoint("GET", f"{GALLERY}/alerts", "monitor", other_media=EVENT_STREAM)
+async def get_alerts(call: Call, query: AlertsQuery) -> AlertsPage | StreamingResponse:
     """Alerts in pages, newest first, or as a live stream for `Accept: text/event-stream`.
 
     An erased person's are left out. A filtered page may be short or empty and still have a `cursor`. A stream starts
     now, or at the header Last-Event-ID, `after` or `since`, and each unnamed event's data is one alert.
     The event `erased` says that someone was erased, so that a screen can read its alerts again.
     """
-    query = call.query(AlertsQuery)
     is_wanted = await _alert_filter(call, query)
     if EVENT_STREAM in call.request.headers.get("accept", "") and call.request.method == "GET":
         return await _stream(call, query, is_wanted)
@@ -92,20 +91,18 @@ async def get_alerts(call: Call) -> AlertsPage | StreamingResponse:
     return AlertsPage(alerts, page.cursor, page.start)
 
 
-@endpoint("GET", f"{GALLERY}/rejections", "monitor", query=HistoryQuery, answer=RejectionsPage)
-async def list_rejections(call: Call) -> RejectionsPage:
+@endpoint("GET", f"{GALLERY}/rejections", "monitor")
+async def list_rejections(call: Call, query: HistoryQuery) -> RejectionsPage:
     """What the workers refused, with the causes, newest first. What a gateway refused went only to its sender."""
-    query = call.query(HistoryQuery)
     page = await _page(call, call.gallery.topics.rejected, Rejection, query, lambda entries: [True] * len(entries))
     rejections = [TimedRejection(*astuple(each), at) for at, each in page.entries]  # type: ignore[call-arg]
     await call.audit(Act("view_rejections", ids=[each.id for each in rejections]))
     return RejectionsPage(rejections, page.cursor)
 
 
-@endpoint("GET", f"{GALLERY}/audit", query=AuditQuery, answer=AuditPage)
-async def list_audit(call: Call) -> AuditPage:
+@endpoint("GET", f"{GALLERY}/audit")
+async def list_audit(call: Call, query: AuditQuery) -> AuditPage:
     """The audit log, newest first. A filtered page may be short or empty and still have a `cursor`."""
-    query = call.query(AuditQuery)
     person = query.person and fields.name(query.person, "person")
 
     def is_wanted(record: AuditRecord) -> bool:
@@ -151,7 +148,7 @@ async def _before_showing(call: Call, query: AlertsQuery, alerts: list[Alert], *
 
 async def _stream(call: Call, query: AlertsQuery, is_wanted: Callable[[Alert], bool]) -> StreamingResponse:
     gateway, sender = call.gateway, call.sender
-    resumed = bodies.from_text({"after": call.request.headers.get("last-event-id", "")}, AlertsQuery)
+    resumed = bodies.from_text([("after", call.request.headers.get("last-event-id", ""))], AlertsQuery)
     cursor = resumed.after or query.after
     stream = await gateway.lookups(lambda: AlertStream(gateway.cluster, call.gallery, cursor, query.since))
     await _before_showing(call, query, [], stream="opened")

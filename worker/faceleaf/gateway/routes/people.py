@@ -87,28 +87,26 @@ class ErasurePreview(Struct):
     similar: list[SimilarFace]
 
 
-@endpoint("GET", f"{GALLERY}/people", query=PeopleQuery, answer=PeoplePage)
-async def list_people(call: Call) -> PeoplePage:
+@endpoint("GET", f"{GALLERY}/people")
+async def list_people(call: Call, query: PeopleQuery) -> PeoplePage:
     """People whose names start with `prefix`, in pages. Only each page is sorted by name."""
-    query = call.query(PeopleQuery)
     page = await call.gallery.relay.ask({"op": "people", **asdict(query)}, PeoplePage)
     page.people.sort(key=lambda each: each.person.casefold())
     await call.audit(Act("view_people", [each.person for each in page.people]))
     return page
 
 
-@endpoint("GET", f"{GALLERY}/watchlists", query=ListingQuery, answer=WatchedPage)
-async def list_watched(call: Call) -> WatchedPage:
+@endpoint("GET", f"{GALLERY}/watchlists")
+async def list_watched(call: Call, query: ListingQuery) -> WatchedPage:
     """Who is watched, in pages: people, and faces without a name."""
-    page = await call.gallery.relay.ask({"op": "watchlists", **asdict(call.query(ListingQuery))}, WatchedPage)
+    page = await call.gallery.relay.ask({"op": "watchlists", **asdict(query)}, WatchedPage)
     await call.audit(Act("view_watchlists", [each.person for each in page.watched], [each.id for each in page.watched]))
     return page
 
 
-@endpoint("GET", f"{GALLERY}/person", query=FacesQuery, answer=PersonPage)
-async def get_person(call: Call) -> PersonPage:
+@endpoint("GET", f"{GALLERY}/person")
+async def get_person(call: Call, query: FacesQuery) -> PersonPage:
     """A person's watchlists, and their faces in pages, newest first. /alerts with `person` gives their alerts."""
-    query = call.query(FacesQuery)
     faces, watchlists = await call.read(lambda client: editing.require_person(client, query.name))
     faces.sort(key=lambda face: -(face.seen_at or 0))
     end = (first := int(query.cursor or 0)) + query.limit
@@ -116,46 +114,43 @@ async def get_person(call: Call) -> PersonPage:
     return PersonPage(query.name, watchlists, len(faces), faces[first:end], str(end) if end < len(faces) else None)
 
 
-@endpoint("GET", f"{GALLERY}/person/export", query=PersonQuery, answer=PersonData)
-async def export_person(call: Call) -> Response:
+@endpoint("GET", f"{GALLERY}/person/export", answer=PersonData)
+async def export_person(call: Call, query: PersonQuery) -> Response:
     """All that is stored about a person, with vectors and pictures, as a download."""
-    name = call.query(PersonQuery).name
+    name = query.name
     download = {"Content-Disposition": 'attachment; filename="person.json"'}
     response = await call.run(lambda client: json_response(collect_person(client, name), headers=download))
     await call.audit(Act("export", [name]))
     return response
 
 
-@endpoint("POST", f"{GALLERY}/person/rename", body=RenameRequest, answer=Renamed)
-async def rename_person(call: Call) -> Renamed:
+@endpoint("POST", f"{GALLERY}/person/rename")
+async def rename_person(call: Call, body: RenameRequest) -> Renamed:
     """Rename a person, or merge them into one who exists. Their watches go along."""
-    given = await call.body(RenameRequest)
-    await call.audit(*acts_of([events.Rename(given.person, given.to)]))
-    return Renamed(*await call.run(lambda client: editing.rename_person(client, given.person, given.to)))
+    await call.audit(*acts_of([events.Rename(body.person, body.to)]))
+    return Renamed(*await call.run(lambda client: editing.rename_person(client, body.person, body.to)))
 
 
-@endpoint("POST", f"{GALLERY}/person/watch", body=WatchRequest, answer=Watches)
-async def watch_person(call: Call) -> Watches:
+@endpoint("POST", f"{GALLERY}/person/watch")
+async def watch_person(call: Call, body: WatchRequest) -> Watches:
     """Put a person on a watchlist."""
-    given = await call.body(WatchRequest)
-    await call.audit(*acts_of([events.Watch(None, given.person, given.watchlist)]))
-    await call.run(lambda client: editing.watch_people(client, [given.person], given.watchlist))
-    return await _watches(call, given.person)
+    await call.audit(*acts_of([events.Watch(None, body.person, body.watchlist)]))
+    await call.run(lambda client: editing.watch_people(client, [body.person], body.watchlist))
+    return await _watches(call, body.person)
 
 
-@endpoint("POST", f"{GALLERY}/person/unwatch", body=UnwatchRequest, answer=Watches)
-async def unwatch_person(call: Call) -> Watches:
+@endpoint("POST", f"{GALLERY}/person/unwatch")
+async def unwatch_person(call: Call, body: UnwatchRequest) -> Watches:
     """Take a person off a watchlist, or with none off all."""
-    given = await call.body(UnwatchRequest)
-    await call.audit(*acts_of([events.Unwatch(None, given.person, given.watchlist)]))
-    await call.run(lambda client: editing.unwatch_people(client, [given.person], given.watchlist))
-    return await _watches(call, given.person)
+    await call.audit(*acts_of([events.Unwatch(None, body.person, body.watchlist)]))
+    await call.run(lambda client: editing.unwatch_people(client, [body.person], body.watchlist))
+    return await _watches(call, body.person)
 
 
-@endpoint("GET", f"{GALLERY}/person/erasure", query=PersonQuery, answer=ErasurePreview)
-async def preview_erasure(call: Call) -> ErasurePreview:
+@endpoint("GET", f"{GALLERY}/person/erasure")
+async def preview_erasure(call: Call, query: PersonQuery) -> ErasurePreview:
     """What erasing a person would remove, and the unnamed faces that match theirs. It changes nothing."""
-    name = call.query(PersonQuery).name
+    name = query.name
 
     def look(client: Client) -> ErasurePreview:
         faces, watchlists = editing.require_person(client, name)
@@ -168,11 +163,10 @@ async def preview_erasure(call: Call) -> ErasurePreview:
     return preview
 
 
-@endpoint("POST", f"{GALLERY}/person/erase", body=EraseRequest, answer=erasure.Receipt)
-async def erase_person(call: Call) -> erasure.Receipt:
+@endpoint("POST", f"{GALLERY}/person/erase")
+async def erase_person(call: Call, body: EraseRequest) -> erasure.Receipt:
     """Erase a person, and those faces in `similar` that are still unnamed. The receipt comes once they are gone."""
-    given = await call.body(EraseRequest)
-    person, similar = fields.name(given.person, "person"), [fields.face_id(each, "similar") for each in given.similar]
+    person, similar = fields.name(body.person, "person"), [fields.face_id(each, "similar") for each in body.similar]
     await call.audit(Act("erase", [person], similar))
     return await call.run(lambda client: erasure.erase_person(client, person, similar))
 

@@ -23,18 +23,18 @@ class PictureQuery(Fields):
         self.id = fields.face_id(self.id)
 
 
-@endpoint("GET", f"{GALLERY}/pictures/alert", "monitor", query=PictureQuery, other_media=_JPEG)
-async def get_alert_picture(call: Call) -> Response:
+@endpoint("GET", f"{GALLERY}/pictures/alert", "monitor", other_media=_JPEG)
+async def get_alert_picture(call: Call, query: PictureQuery) -> Response:
     """The picture of the sighting that raised this alert."""
-    alert_id = call.query(PictureQuery).id
+    alert_id = query.id
     (jpeg,) = await call.gateway.readings(lambda: thumbnails.of_alerts(call.gallery.store(), [alert_id]))
     return await _show(call, jpeg, Act("view_picture", detail={"alert_id": alert_id}))
 
 
-@endpoint("GET", f"{GALLERY}/pictures/face", "monitor", query=PictureQuery, other_media=_JPEG)
-async def get_face_picture(call: Call) -> Response:
+@endpoint("GET", f"{GALLERY}/pictures/face", "monitor", other_media=_JPEG)
+async def get_face_picture(call: Call, query: PictureQuery) -> Response:
     """A stored face's picture. `monitor` may see only those that an alert has matched."""
-    face_id = call.query(PictureQuery).id
+    face_id = query.id
     if not (call.sender.key.has("manage") or await _has_alerted(call, face_id)):
         permissions.require(call.sender.key, "the picture of a face that no alert has matched")
     faces = (await call.gallery.relay.ask({"op": "get", "ids": [face_id]}, StoredFaces)).faces
@@ -42,10 +42,10 @@ async def get_face_picture(call: Call) -> Response:
     return await _show(call, next(iter(found), None), Act("view_picture", [face.person for face in faces], [face_id]))
 
 
-@endpoint("GET", f"{GALLERY}/pictures/person", query=PersonQuery, other_media=_JPEG)
-async def get_person_picture(call: Call) -> Response:
+@endpoint("GET", f"{GALLERY}/pictures/person", other_media=_JPEG)
+async def get_person_picture(call: Call, query: PersonQuery) -> Response:
     """The picture of one of a person's faces."""
-    name = call.query(PersonQuery).name
+    name = query.name
     page = await call.gallery.relay.ask({"op": "faces", "person": name, "limit": _FACES_TRIED}, FacesPage)
     ids = [face.id for face in sorted(page.faces, key=lambda face: -(face.quality or 0))]
     found = await call.gateway.readings(lambda: thumbnails.of_faces(call.gallery.store(), ids))

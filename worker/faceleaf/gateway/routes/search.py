@@ -12,6 +12,7 @@ from faceleaf.client.arguments import Verification
 from faceleaf.errors import BadField, BadInput
 from faceleaf.gateway import bodies, permissions
 from faceleaf.gateway.audit import Act
+from faceleaf.gateway.bodies import Uploaded
 from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint
 from faceleaf.gateway.keys import Key
 from faceleaf.protocol import codec, fields, replies, vectors
@@ -62,20 +63,19 @@ class _Asked(NamedTuple):
     "POST",
     f"{GALLERY}/search",
     "search",
-    body=(*KINDS.values(), [*KINDS.values()]),
-    form=SearchForm,
+    messages=tuple(KINDS.values()),
     answer=(*_ANSWERS, PhotoReply, [*_ANSWERS, Failure]),
 )
-async def search(call: Call) -> Any:
+async def search(call: Call, body: bytes | Uploaded[SearchForm]) -> Any:
     """Send a request or an array of them, as on Kafka, or search for each face in a photo.
 
     The listings `people`, `faces`, `watchlists` and `get` need `manage`. In an array, a request that fails has its
     error in its place.
     """
-    if bodies.is_form(call.request):
-        return await _search_photo(call)
+    if isinstance(body, Uploaded):
+        return await _search_photo(call, body)
     key, dim = call.sender.key, call.gallery.settings.dim
-    entries, is_array = await call.decoded(await bodies.read_body(call.request), lambda body: _judge(body, key, dim))
+    entries, is_array = await call.decoded(body, lambda body: _judge(body, key, dim))
     asked = [entry for entry in entries if isinstance(entry, _Asked)]
     answers: list[dict[str, Any]] = []
     if asked:
@@ -90,17 +90,17 @@ async def search(call: Call) -> Any:
     return merged if is_array else merged[0]
 
 
-@endpoint("POST", f"{GALLERY}/verify", "search", body=VerifyRequest, form=VerifyForm, answer=Verification)
-async def verify(call: Call) -> Verification:
+@endpoint("POST", f"{GALLERY}/verify", "search")
+async def verify(call: Call, body: VerifyRequest | Uploaded[VerifyForm]) -> Verification:
     """Is this that person? A photo must show one face. An unknown person is 404."""
-    if bodies.is_form(call.request):
-        async with call.form(VerifyForm) as (form, (upload,)):
-            faces = await call.gateway.photos.faces_in(upload)
+    if isinstance(body, Uploaded):
+        form, (upload,) = body
+        faces = await call.gateway.photos.faces_in(upload)
         if len(faces) != 1:
             raise BadInput(f"{upload.name}: {len(faces) or 'no'} faces found, and verifying needs exactly one")
         given = VerifyRequest(**asdict(form), vector=faces[0].vector, model=faces[0].model)
     else:
-        given = await call.body(VerifyRequest)
+        given = body
     person, vector = fields.name(given.person, "person"), vectors.read(given.vector, call.gallery.settings.dim)
     options: Any = {"max_distance": given.max_distance, "min_similarity": given.min_similarity, "model": given.model}
     options["after"] = call.gallery.relay.applied() or None
@@ -113,12 +113,12 @@ async def verify(call: Call) -> Verification:
         await call.audit(Act("verify", [person], [found], {"verified": outcome}))
 
 
-async def _search_photo(call: Call) -> PhotoReply:
-    async with call.form(SearchForm) as (form, (upload,)):
-        options = asdict(form) | {"filter": form.filter and bodies.as_shape(form.filter.encode(), dict)}
-        request = read_request(options | {"vector": b""})  # before the photo's cost
-        _check_encodable(options)
-        faces = await call.gateway.photos.faces_in(upload)
+async def _search_photo(call: Call, sent: Uploaded[SearchForm]) -> PhotoReply:
+    form, (upload,) = sent
+    options = asdict(form) | {"filter": form.filter and bodies.as_shape(form.filter.encode(), dict)}
+    request = read_request(options | {"vector": b""})  # before the photo's cost
+    _check_encodable(options)
+    faces = await call.gateway.photos.faces_in(upload)
     asking = (call.gallery.relay.ask(options | {"vector": face.vector, "model": face.model}, Reply) for face in faces)
     found = await asyncio.gather(*asking)
     matches = [match for reply in found for match in reply.matches]

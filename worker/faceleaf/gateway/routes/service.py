@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from faceleaf.admin import doctor
 from faceleaf.admin.status import Status, read_status
-from faceleaf.gateway import bodies, limits, openapi
+from faceleaf.gateway import limits, openapi
 from faceleaf.gateway.endpoints import ENDPOINTS, GALLERY, Call, Fields, endpoint, json_response
 from faceleaf.gateway.keys import SCOPES, Key, Scope
 
@@ -63,13 +63,13 @@ class Health(Status):
     problems: list[Problem]
 
 
-@endpoint("GET", "/healthz", is_open=True, answer=Probe)
+@endpoint("GET", "/healthz", is_open=True)
 async def liveness(call: Call) -> Probe:
     """Whether the gateway answers."""
     return Probe(True)
 
 
-@endpoint("GET", "/readyz", is_open=True, answer=Probe)
+@endpoint("GET", "/readyz", is_open=True)
 async def readiness(call: Call) -> Probe:
     """Whether the gateway's copy of the keys is current."""
     call.gateway.keyring.check_current()
@@ -87,20 +87,19 @@ def _document() -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(openapi.document(ENDPOINTS)))
 
 
-@endpoint("POST", "/v1/session", is_open=True, body=SignInRequest, answer=Session)
-async def sign_in(call: Call) -> Response:
+@endpoint("POST", "/v1/session", is_open=True, most_bytes=limits.SIGN_IN_BYTES, answer=Session)
+async def sign_in(call: Call, body: SignInRequest) -> Response:
     """Exchange a key for a cookie, for a browser.
 
     Needs the header X-Faceleaf-Console. The sign-in ends after 12 hours, or when its key is revoked.
     """
-    given = bodies.as_shape(await bodies.read_body(call.request, limits.SIGN_IN_BYTES), SignInRequest)
-    key, cookie = await call.gateway.authenticator.sign_in(call.request, given.key)
+    key, cookie = await call.gateway.authenticator.sign_in(call.request, body.key)
     response = json_response(await _session(call, key))
     call.gateway.authenticator.set_cookie(call.request, response, cookie)
     return response
 
 
-@endpoint("GET", "/v1/session", *SCOPES, answer=Session)
+@endpoint("GET", "/v1/session", *SCOPES)
 async def get_session(call: Call) -> Session:
     """The key's own name, scopes and galleries."""
     return await _session(call, call.sender.key)
@@ -115,13 +114,13 @@ async def sign_out(call: Call) -> Response:
     return response
 
 
-@endpoint("GET", "/v1/galleries", *SCOPES, answer=GalleryList)
+@endpoint("GET", "/v1/galleries", *SCOPES)
 async def list_galleries(call: Call) -> GalleryList:
     """The galleries that the key may see."""
     return GalleryList((await _session(call, call.sender.key)).galleries)
 
 
-@endpoint("GET", GALLERY, "enroll", "search", "monitor", answer=GalleryFacts)
+@endpoint("GET", GALLERY, "enroll", "search", "monitor")
 async def get_gallery(call: Call) -> GalleryFacts:
     """What the gallery takes."""
     await call.refresh_gallery()

@@ -50,7 +50,7 @@ class Named(Struct):
     skipped: list[str]  # gone, or given another name meanwhile
 
 
-@endpoint("POST", f"{GALLERY}/visitors/group", answer=Visitors, status=202)
+@endpoint("POST", f"{GALLERY}/visitors/group", status=202)
 async def group_visitors(call: Call) -> Visitors:
     """Start grouping the most recent unnamed faces, unless that is under way."""
     gateway, gallery = call.gateway, call.gallery
@@ -59,13 +59,12 @@ async def group_visitors(call: Call) -> Visitors:
     return Visitors("running")
 
 
-@endpoint("GET", f"{GALLERY}/visitors", query=VisitorsQuery, answer=Visitors)
-async def list_visitors(call: Call) -> Visitors:
+@endpoint("GET", f"{GALLERY}/visitors")
+async def list_visitors(call: Call, query: VisitorsQuery) -> Visitors:
     """The grouping's progress, or its groups in pages, largest first.
 
     Faces that have been named or removed since are left out. A result is kept for 30 minutes.
     """
-    query = call.query(VisitorsQuery)
     result = await call.gateway.readings(lambda: grouping.read(call.gallery.store()))
     page = Visitors(**asdict(result.grouping))
 
@@ -84,11 +83,10 @@ async def list_visitors(call: Call) -> Visitors:
     return page
 
 
-@endpoint("POST", f"{GALLERY}/visitors/name", body=NameRequest, answer=Named)
-async def name_visitors(call: Call) -> Named:
+@endpoint("POST", f"{GALLERY}/visitors/name")
+async def name_visitors(call: Call, body: NameRequest) -> Named:
     """Give a name to those of these faces that have no other."""
-    given = await call.body(NameRequest)
-    person, ids = fields.name(given.person, "person"), [fields.face_id(each, "ids") for each in given.ids]
+    person, ids = fields.name(body.person, "person"), [fields.face_id(each, "ids") for each in body.ids]
 
     def label(client: Client) -> Named:
         free = [face.id for face, _ in client.stored(ids).values() if face.person in (None, person)]
