@@ -1,6 +1,8 @@
 """One search worker under five and seven times the requests that it can answer.
 
-python -m benchmarks.overload [--faces N] [--seconds S] [--write]
+python -m benchmarks.overload [--faces N] [--seconds S] [--only KIND] [--write]
+
+At least 60% of capacity must be answered in time, service must be normal 2 s after the flood, and memory bounded.
 """
 
 import argparse
@@ -19,6 +21,8 @@ from tests.shared_data import workloads
 
 TIMEOUT = 2
 TICK_SECONDS = 0.01
+RECOVERY_SECONDS = 2
+PROBES_A_SECOND = 20
 BATCH_BYTES = 512 * 1024
 NO_TIME = b"no time!"
 KINDS = {  # searches in a record, and their options
@@ -97,15 +101,21 @@ def measure(flood, queries, kind, seconds):
     patient, values = (records(queries, *KINDS[kind], timeout) for timeout in (60, TIMEOUT))
     after = capacity_of(flood, patient)
     for times in (5, 7):
-        before, sent = after, flood.send(values, times * after, seconds)
+        flood.send(values, PROBES_A_SECOND, 1)
+        asked, came, _ = flood.replies()
+        usual_ms, before, began = 1000 * np.median(came - asked), after, time.time()
+        sent = flood.send(values, times * before, seconds)
+        ended = time.time()
+        flood.send(values, PROBES_A_SECOND, RECOVERY_SECONDS + 1)
         asked, came, is_refused = flood.replies()
         after = capacity_of(flood, patient, before)
         capacity = (before + after) / 2
         # The answers that come after the flood has ended would flatter it.
-        in_time = np.count_nonzero(~is_refused & (came - asked < TIMEOUT) & (came <= asked.min() + seconds))
-        shares = in_time / seconds / capacity, is_refused.sum() / (sent - np.count_nonzero(~is_refused))
-        refusal = float(np.median((came - asked)[is_refused]))
-        yield [kind, capacity, ratio(sent / seconds / capacity), *(f"{share:.0%}" for share in shares), refusal]
+        in_time = np.count_nonzero(~is_refused & (came - asked < TIMEOUT) & (came <= began + seconds))
+        later = ~is_refused & (asked >= ended + RECOVERY_SECONDS - TICK_SECONDS)
+        later_ms = 1000 * np.median((came - asked)[later]) if later.any() else np.inf
+        load, share = ratio(sent / seconds / capacity), f"{in_time / seconds / capacity:.0%}"
+        yield [kind, capacity, load, share, float(usual_ms), float(later_ms), f"{later.sum()} of {PROBES_A_SECOND}"]
 
 
 def main():
@@ -134,7 +144,7 @@ def main():
         "Sent",
         "Of capacity, answered in time",
     ]
-    headers += ["Of the rest, `overloaded`", "Median refusal, s"]
+    headers += ["Median before, ms", "In the third second after, ms", "Answered in that second"]
     publish(f"{table(headers, rows)}\n\n{memory} {machine()}.", "benchmarks.md", "overload", options.write)
 
 

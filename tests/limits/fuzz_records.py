@@ -23,7 +23,7 @@ from faceleaf.store.faces import StoredFace
 from faceleaf.store.layouts import VERSION
 from faceleaf.store.queue import unpack_event
 from faceleaf.store.records import Block, pack_face, unpack_face
-from faceleaf.worker.search.decoding import check_vectors, read_job, refused_job
+from faceleaf.worker.search.decoding import check_vectors, read_job
 
 DIM = 3
 GALLERY = GallerySettings.of(dim=DIM, metric="cosine", thumbnails=True)
@@ -134,9 +134,6 @@ def as_requests(value):
     check_vectors([job], GALLERY)
     assert [answer is None for answer in job.answers] == [place in job.open for place in range(len(job.answers))]
     assert 0 <= job.answer_by <= job.abandoned_at <= 60
-    if (refused := refused_job(job.record, now=0, age=0, wait=61)) and len(job.open) == len(job.answers):
-        assert (refused.is_array, len(refused.answers)) == (job.is_array, len(job.answers))
-        assert (refused.answer_by, refused.abandoned_at) == (job.answer_by, job.abandoned_at)
     job.fail(BadInput("unanswered"))
     assert len(codec.decode(job.reply()).messages) == len(job.answers)
     return [answer.error.code for answer in job.answers if isinstance(answer, Failure)]

@@ -61,6 +61,7 @@ def test_exact_searches_are_limited_by_the_gallery_size():
         assert request_faults(pack([SEARCH | costly] * 100), faces) == []
         ((code, message),) = set(request_faults(pack([SEARCH | costly] * 101), faces))
         assert (code, "may hold 100 exact searches" in message) == ("too_large", True)
+    assert request_faults(pack([SEARCH | {"exact": True, "filter": {"person": ["Ana"]}}] * 101), faces) == []
     assert request_faults(pack(SEARCH | {"exact": True}), 10 * limits.MAX_COMPARISONS) == []
 
 

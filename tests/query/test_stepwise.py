@@ -1,6 +1,5 @@
 """Exact searches on a replica that keeps only codes."""
 
-from math import inf
 from threading import Thread
 
 import numpy as np
@@ -29,8 +28,8 @@ def replicated(on_fetch):
     return Replicated(VECTORS, lambda row: {"person": row % 50 or None, "camera": row % 3}, fetch=fetch)
 
 
-def stepwise(replicated, requests, deadline=inf):
-    return answer_stepwise(replicated.replica, replicated.gallery, requests, deadline)
+def stepwise(replicated, requests, has_time=True):
+    return answer_stepwise(replicated.replica, replicated.gallery, requests, lambda: has_time)
 
 
 def test_the_answers_are_those_of_one_whole_scan(replicated):
@@ -60,5 +59,5 @@ def test_a_change_is_applied_between_two_blocks(replicated, on_fetch):
 
 
 def test_it_gives_up_when_nobody_waits_any_more(replicated):
-    (answer,) = stepwise(replicated, [search_request(QUERIES[0], exact=True)], deadline=0)
+    (answer,) = stepwise(replicated, [search_request(QUERIES[0], exact=True)], has_time=False)
     assert answer.error.code == "overloaded"

@@ -15,15 +15,13 @@ from faceleaf.protocol.gallery import Topics
 from faceleaf.replica import breaker
 from faceleaf.replica.breaker import Breaker
 from faceleaf.replica.metadata import MetadataCache
-from faceleaf.worker import outbox, request_memory
+from faceleaf.worker import outbox
 from faceleaf.worker.fleet import Fleet
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
 from faceleaf.worker.ingest.events import EventHandler
 from faceleaf.worker.loop import ConsumerLoop
-from faceleaf.worker.request_memory import RequestMemory
-from faceleaf.worker.search.admission import Backlog
-from faceleaf.worker.search.jobs import Job
+from faceleaf.worker.request_memory import MOST_BYTES, Allowance, RequestMemory
 from faceleaf.worker.subscription import Subscription
 from faceleaf.worker.supervisor import Supervisor, Task
 from tests.harness import KAFKA_CLIENTS, random_faces, wait_for
@@ -203,17 +201,19 @@ def test_only_one_search_of_a_worker_waits_out_a_frozen_redis(monkeypatch):
 
 def test_floods_share_one_bound_on_memory_and_leave_room_for_a_quiet_gallery():
     memory = RequestMemory()
-    memory.galleries = 100
-    *flooded, quiet = [Backlog(memory) for _ in range(100)]
+    *flooded, quiet = [Allowance(memory) for _ in range(100)]
 
-    def admit(backlog, count):
-        return backlog.admit([Job(None, 0, [], {}, answer_by=inf, held_bytes=2**16) for _ in range(count)], 0)
+    def admitted(allowance, count):
+        while count and allowance.room > 0:
+            allowance.add(2**16)
+            count -= 1
+        return not count
 
-    for backlog in flooded:
-        assert admit(backlog, 600)
-    assert flooded[0].held_bytes == 32 * 2**20
-    assert sum(backlog.held_bytes for backlog in flooded) <= request_memory.MOST_BYTES
-    assert not admit(quiet, 3)
-    for backlog in flooded:
-        backlog.take(inf, 0)
-    assert not admit(quiet, 500)
+    for allowance in flooded:
+        assert not admitted(allowance, 600)
+    assert flooded[0].held_bytes == MOST_BYTES
+    assert memory.held_bytes == sum(allowance.held_bytes for allowance in flooded) <= 256 * 2**20
+    assert admitted(quiet, 3)
+    for allowance in flooded:
+        allowance.clear()
+    assert admitted(quiet, 500)

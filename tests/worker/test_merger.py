@@ -15,8 +15,8 @@ from faceleaf.query.merging import Asked
 from faceleaf.store.slices import Slice
 from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker.fleet import Fleet
-from faceleaf.worker.slices.merger import Merger
-from faceleaf.worker.slices.merging import MergeHandler
+from faceleaf.worker.request_memory import RequestMemory
+from faceleaf.worker.slices.merging import MergeHandler, Merger
 from faceleaf.worker.slices.partials import Partial, PartialAnswer
 
 STALE = Failure.of(Stale("slice 2/2: behind"))
@@ -34,7 +34,7 @@ def add(merger, number, answer, offset=0, key=b"request", slices=2):
 
 def merger_that_sees(absent=(), is_whole=True, another_set_serves=False, looked_at=1):
     view = {"absent": frozenset(absent), "is_whole": is_whole, "another_set_serves": another_set_serves}
-    return Merger(2, SimpleNamespace(looked_at=looked_at, **view))
+    return Merger(2, SimpleNamespace(looked_at=looked_at, **view), RequestMemory())
 
 
 def errors(merger, now):

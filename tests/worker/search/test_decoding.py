@@ -2,12 +2,10 @@
 
 import msgspec
 import numpy as np
-import pytest
 
 from faceleaf.kafka import Record
-from faceleaf.protocol import codec
 from faceleaf.protocol.gallery import GallerySettings
-from faceleaf.worker.search.decoding import check_vectors, read_job, refused_job
+from faceleaf.worker.search.decoding import check_vectors, read_job
 
 
 def job_for(gallery):
@@ -21,20 +19,3 @@ def test_a_request_that_outlives_its_gallerys_dimension_fails_alone():
     check_vectors([waiting, new], after)
     assert (waiting.answers[0].error.code, waiting.open) == ("bad_vector", {})
     assert new.open and new.answers == [None]
-
-
-@pytest.mark.parametrize("as_json", [False, True])
-def test_a_record_that_cannot_wait_is_refused_in_its_own_shape_and_encoding(as_json):
-    def refusal(message, wait):
-        job = refused_job(Record("site.search", 0, 0, 0, None, codec.encode(message, as_json), []), 100, 1, wait)
-        if job is None:
-            return None
-        assert codec.is_json(job.reply()) == as_json
-        answers, is_array = codec.decode(job.reply())
-        return [answer["error"]["code"] for answer in answers], is_array
-
-    usual, patient = {"vector": [1, 2]}, {"vector": [1, 2], "timeout_ms": 30_000}
-    assert refusal(usual, wait=3.8) is refusal(patient, wait=20) is None
-    assert refusal(usual, wait=4) == (["overloaded"], False)
-    assert refusal([patient, usual], wait=4) == (["overloaded"] * 2, True)
-    assert refusal({"schema": {}, "payload": [patient]}, wait=4) is None

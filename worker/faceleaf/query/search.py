@@ -21,6 +21,7 @@ Floats = NDArray[np.float32]
 Found = tuple[Rows, Floats]
 
 MANY_LEAVES = 4096
+_NEARLY_EXACT = 0.999  # for a higher recall, the planner reads most leaves
 
 
 class Plan(NamedTuple):
@@ -55,8 +56,11 @@ def min_similarity(max_distance: float | None, metric: str) -> float | None:
     return complement(max_distance) if metric == "cosine" and max_distance is not None else None
 
 
-def reads_most_faces(request: Search) -> bool:
-    return bool(request.exact) or (request.recall or 0) > 0.999 or (request.leaves or 0) > MANY_LEAVES
+def reads_most_faces(request: Search, gallery: GallerySettings) -> bool:
+    """Whether its plan scans most of the faces that pass its filter. The index puts `leaves` before `recall`."""
+    if request.exact:
+        return True
+    return request.leaves > MANY_LEAVES if request.leaves else (request.recall or gallery.recall) > _NEARLY_EXACT
 
 
 def query_vector(replica: Replica, request: Search) -> bytes:

@@ -1,7 +1,6 @@
 """Exact searches under a memory budget. They read every vector from Redis, so changes are let in between blocks."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,9 +20,9 @@ _BLOCK_ROWS = 4096
 
 
 def answer_stepwise(
-    replica: Replica, gallery: GallerySettings, requests: Sequence[Search], deadline: float
+    replica: Replica, gallery: GallerySettings, requests: Sequence[Search], has_time: Callable[[], bool]
 ) -> list[Answer]:
-    """As `answer_all`, but it takes the replica's lock itself. `deadline` is monotonic."""
+    """As `answer_all`, but it takes the replica's lock itself. It asks `has_time` before each block."""
     answers: dict[int, Answer] = {}
     batches: dict[Plan, dict[int, bytes]] = {}
     for place, request in enumerate(requests):
@@ -40,7 +39,7 @@ def answer_stepwise(
             own = [places[at] for at in alike]
             queries = vectors.stack([batch[place] for place in own], gallery.dim)
             try:
-                found = _scan(replica, queries, plan, requests[own[0]], gallery.metric, deadline)
+                found = _scan(replica, queries, plan, requests[own[0]], gallery.metric, has_time)
             except Exception as error:
                 answers |= dict.fromkeys(own, failure_of(error))
                 continue
@@ -50,14 +49,14 @@ def answer_stepwise(
 
 
 def _scan(
-    replica: Replica, queries: Floats, plan: Plan, request: Search, metric: str, deadline: float
+    replica: Replica, queries: Floats, plan: Plan, request: Search, metric: str, has_time: Callable[[], bool]
 ) -> list[list[Match]]:
     """Each block's rows become matches while the lock is held, since a row may later hold another face."""
     catalog, by_person = replica.catalog, request.by == "person"
     best: list[list[Match]] = [[] for _ in queries]
     first = 0
     while first < catalog.size:
-        if time.monotonic() >= deadline:
+        if not has_time():
             raise Overloaded("an exact search under a memory budget reads all of Redis; raise `timeout_ms`")
         replica.let_changes_in()
         with replica.slow:

@@ -115,7 +115,7 @@ class Galleries:
         if began >= self._look_at:
             self._look()
             self._look_at = began + fleet.pace / 3
-        fleet.galleries = fleet.request_memory.galleries = max(1, len(self.entries))
+        fleet.galleries = max(1, len(self.entries))
         for entry in self.entries.values():
             about_gallery.set(entry.name)
             note_progress()

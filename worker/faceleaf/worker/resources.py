@@ -19,6 +19,7 @@ from faceleaf.worker.fleet import Fleet
 from faceleaf.worker.loop import ConsumerLoop
 from faceleaf.worker.rebuild.kernels import KernelLoader
 from faceleaf.worker.retries import Owner
+from faceleaf.worker.search.answering import scan_executor
 from faceleaf.worker.search.replier import open_reply_producer
 from faceleaf.worker.supervisor import Supervisor, Task
 from faceleaf.worker.turns import Turns
@@ -43,6 +44,7 @@ class Resources:
         self.threads_a_lane = 1 if fleet.pattern is None else _THREADS_FOR_MANY
         self.barrier_producer = SharedProducer(settings)
         self.builders = Turns()
+        self.scans = scan_executor()
         self.alert_helpers = AlertHelpers()
         self._owner = owner
         self._redis_memory, self._redis_memory_until = (0, 0), -inf
@@ -76,6 +78,7 @@ class Resources:
 
     def close(self) -> None:
         self.consumers.stop(DRAIN_SECONDS)
+        self.scans.shutdown(wait=False, cancel_futures=True)
         self.background.stop(2)
         self.barrier_producer.close()
         for connection in filter(None, map(vars(self).get, ("reply_producer", "cluster"))):

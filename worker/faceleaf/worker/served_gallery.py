@@ -25,9 +25,9 @@ from faceleaf.worker.rebuild.rebuilds import Rebuilds
 from faceleaf.worker.reporter import Reporter
 from faceleaf.worker.resources import Resources
 from faceleaf.worker.retries import Owner
+from faceleaf.worker.search.answering import Answerer
 from faceleaf.worker.search.replier import Replier
 from faceleaf.worker.search.requests import RequestHandler
-from faceleaf.worker.search.scheduler import Scheduler
 from faceleaf.worker.search.standby import Standby
 from faceleaf.worker.slices.coverage import Coverage
 from faceleaf.worker.slices.merging import MergeHandler
@@ -121,11 +121,10 @@ class ServedGallery:
             send = PartialSender(gallery, resources.reply_producer).send
             self._merging = self._consume("search", MergeHandler(self._cluster, gallery, self._coverage, replier))
             self._run(background, "search/coverage", self._coverage.step, self._coverage.look_wanted)
-        scheduler = Scheduler(gallery, send, self._audit.sample)
         standby = Standby(self._cluster, gallery, resources.name)
-        self._requests = requests = self._consume("search", RequestHandler(self._cluster, gallery, scheduler, standby))
-        self._run(background, "search/waiting", scheduler.serve_waiting, scheduler.waiting.look_wanted)
-        self._run(background, "search/slow", scheduler.serve_slow, scheduler.slow_work_came, may_take_long=True)
+        answerer = Answerer(gallery, send, self._audit.sample)
+        handler = RequestHandler(self._cluster, gallery, standby, answerer, resources.scans)
+        self._requests = requests = self._consume("search", handler)
         self._run(background, "search/look-up", replier.look_up, replier.lookup_wanted, replier.look_up)
         self._run(background, "search/standby", lambda: standby.step(requests.joined))
 

@@ -76,7 +76,7 @@ class KafkaPythonConsumer(Consumer):
     def poll(self, seconds: float) -> Polled:
         if self._client.paused().issuperset(self.partitions):  # kafka-python would spin
             time.sleep(seconds)
-            seconds = _LOOK_SECONDS
+            seconds = min(seconds, _LOOK_SECONDS)
         return self._fetch(seconds)
 
     def _fetch(self, seconds: float) -> Polled:

@@ -1,1 +1,1 @@
-"""The read path: from the search topic to replies."""
+"""How a request gets its reply. Start at `RequestHandler.poll` in `requests`."""

@@ -1,7 +1,5 @@
 """From a record to a job. Whatever can be refused without the gallery's faces is refused here."""
 
-from typing import Annotated
-
 import msgspec
 
 from faceleaf import limits
@@ -17,26 +15,15 @@ from faceleaf.protocol.requests import (
     Request,
     Search,
     read_request,
-    timeout_seconds,
 )
 from faceleaf.query.failures import failure_of
 from faceleaf.query.search import reads_most_faces
-from faceleaf.worker.search.jobs import NO_ROOM, Job
+from faceleaf.worker.search.jobs import Job
 
 _SMALL_MSGPACK_MAPS = range(0x81, 0x90)  # their first bytes
 _LONGEST_PLAIN_SEARCH = 4 * limits.MAX_DIM  # too short to hold an array past the limit on nested ones
 _decode_search = msgspec.msgpack.Decoder(Search).decode
 _OTHER_DIMENSION = Failure.of(BadVector("the gallery was made again with another dimension while the request waited"))
-
-
-class _Skimmed(msgspec.Struct, gc=False):
-    timeout_ms: Annotated[float, msgspec.Meta(gt=0)] = DEFAULT_TIMEOUT_MS
-    payload: None = None  # Kafka Connect's envelope has to be opened
-
-
-_SkimmedRecord = _Skimmed | Annotated[list[_Skimmed], msgspec.Meta(min_length=1, max_length=limits.MAX_ARRAY)]
-_skim_msgpack = msgspec.msgpack.Decoder(_SkimmedRecord).decode
-_skim_json = msgspec.json.Decoder(_SkimmedRecord).decode
 
 
 def read_job(record: Record, gallery: GallerySettings, faces: int, now: float, age: float) -> Job:
@@ -49,26 +36,9 @@ def read_job(record: Record, gallery: GallerySettings, faces: int, now: float, a
         timeouts = [request.timeout for request in job.open.values()] or [DEFAULT_TIMEOUT_MS / 1000]
         shortest, longest = min(timeouts), max(timeouts)
         if len(job.open) > 1:
-            _check_cost(job, faces)
+            _check_size(job, gallery, faces)
     job.abandoned_at, job.answer_by = now - age + longest, now - age + _time_to_answer(shortest)
     return job
-
-
-def refused_job(record: Record, now: float, age: float, wait: float) -> Job | None:
-    """A job that is `overloaded`, if the record cannot `wait` that long. It reads nothing but the timeouts."""
-    try:
-        skimmed = (_skim_json if codec.is_json(record.value) else _skim_msgpack)(record.value or b"")
-    except Exception:  # `read_job` finds the cause
-        return None
-    if is_array := isinstance(skimmed, list):
-        timeouts = [each.timeout_ms for each in skimmed]
-        count, shortest, longest = len(timeouts), timeout_seconds(min(timeouts)), timeout_seconds(max(timeouts))
-    else:
-        count, shortest = 1, timeout_seconds(skimmed.timeout_ms)
-        longest = shortest
-    if wait <= (time_left := _time_to_answer(shortest) - age):
-        return None
-    return Job(record, now, [NO_ROOM] * count, {}, is_array, now + time_left, now - age + longest)
 
 
 def check_vectors(jobs: list[Job], gallery: GallerySettings) -> None:
@@ -128,8 +98,9 @@ def _checked(request: Request, gallery: GallerySettings) -> Request:
     return request
 
 
-def _check_cost(job: Job, faces: int) -> None:
-    scans = sum(isinstance(request, Search) and reads_most_faces(request) for request in job.open.values())
+def _check_size(job: Job, gallery: GallerySettings, faces: int) -> None:
+    searches = [request for request in job.open.values() if isinstance(request, Search)]
+    scans = sum(reads_most_faces(each, gallery) and not (each.filter and each.filter.person) for each in searches)
     if sum(map(_results, job.open.values())) > limits.MAX_MATCHES:
         job.fail(TooLarge(f"the array asks for over {limits.MAX_MATCHES:,} results in all; split it"))
     elif faces * scans > limits.MAX_COMPARISONS:

@@ -1,61 +1,130 @@
-"""Turns records into jobs for the scheduler. In a flood it refuses them first, for far less than an answer costs."""
+"""Reads requests from Kafka no faster than they are answered. What the queue has no room for stays in Kafka."""
 
 import time
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Mapping
+from math import inf
 
-from faceleaf.kafka import Record
+from faceleaf import limits
+from faceleaf.kafka import Cluster, Record, Topic
 from faceleaf.worker.gallery_state import GalleryState
-from faceleaf.worker.search.decoding import read_job, refused_job
+from faceleaf.worker.handler import Partitions
+from faceleaf.worker.search.costs import memory_cost
+from faceleaf.worker.search.decoding import read_job
 from faceleaf.worker.search.jobs import Job
-from faceleaf.worker.search.scheduler import Scheduler
-from faceleaf.worker.search.shedding import Shedding
 from faceleaf.worker.slices.partials import prepare_for_merging
 
+_SKIP_BYTES = 4 * 2**20  # of jobs, which is about 2,000 single searches; fewer are cheap to read through
+_FETCH_SLACK_SECONDS = 0.5  # the longest that a fetch may have been under way
 
-class Taken(NamedTuple):
-    turned_away: int  # records that were refused, or had expired
-    share_to_skip: float  # of their partition's unread records
+
+def recent_starts(
+    cluster: Cluster, topic: Topic, committed: Mapping[int, int], partitions: list[int]
+) -> dict[int, int]:
+    """Where to start reading these partitions: it skips what is older than any timeout."""
+    recent, ends = cluster.first_since(topic, int(time.time() * 1000) - limits.LONGEST_WAIT_MS), cluster.ends(topic)
+    return {part: min(max(recent.get(part, 0), committed.get(part, 0)), ends.get(part, 0)) for part in partitions}
 
 
 class Intake:
-    def __init__(self, gallery: GalleryState, scheduler: Scheduler) -> None:
+    """One gallery's place in its topic of requests."""
+
+    def __init__(self, gallery: GalleryState) -> None:
         self._gallery = gallery
-        self._scheduler = scheduler
-        self.shedding = Shedding()
+        self.read_to: dict[int, int] = {}  # by partition
+        self._is_paused = False
+        self._late_bytes = 0  # by how much the jobs that came too late have lately outweighed the answered ones
+        self._drained_at: dict[int, float] = {}  # by partition: when it was last known to hold no unread request
+        self._undrained: set[int] = set()  # the partitions that may hold some
+        self._fetch_began = self._look_at = -inf
 
-    def take(self, records: list[Record], drained_at: float, unread_bytes: float) -> Taken:
-        """If the unread requests could not all be answered in time, it refuses these, so that refusals come early."""
-        now, clock, backlog = time.monotonic(), time.time(), self._scheduler.quick
-        gallery, part = self._gallery.metadata.settings, self._gallery.fleet.part
-        faces, wait = self._scheduler.faces * part.of, backlog.expected_wait(now)
-        least_age = min(clock - records[-1].timestamp / 1000, now - drained_at)
-        # Slices would each shed other requests, and a reply needs them all.
-        last_wait = self.shedding.last_wait(backlog, unread_bytes, now, least_age) if part.of == 1 else 0
-        jobs, refused, expired, ages = list[Job](), list[Job](), list[Job](), dict[float, int]()
-        for record in records:
-            # The broker stamped the record. The second bound keeps a worker whose clock is ahead from shedding it.
-            age = max(0, min(clock - record.timestamp / 1000, now - drained_at))
-            refusal = refused_job(record, now, age, max(wait, last_wait - age)) if wait else None
-            job = refusal or read_job(record, gallery, faces, now, age)
-            if now < job.abandoned_at:
-                (refused if refusal else jobs).append(job)
-                ages[age] = ages.get(age, 0) + 1
-                if part.of > 1:
+    def assign(self, starts: dict[int, int]) -> None:
+        self.read_to |= starts
+        self._undrained.update(starts)
+
+    def revoke(self, partitions: list[int]) -> None:
+        for partition in partitions:
+            self.read_to.pop(partition, None)
+            self._drained_at.pop(partition, None)
+
+    def read(self, fetched: dict[int, list[Record]], room: int, partitions: Partitions) -> list[Job]:
+        """Decodes records until they fill `room` bytes, and then pauses. It drops those that have timed out."""
+        gallery, now, clock = self._gallery, time.monotonic(), time.time()
+        settings, slices, replica = gallery.metadata.settings, gallery.fleet.part.of, gallery.replica
+        faces = replica.catalog.faces * slices if replica else 0
+        jobs, expired, ages = list[Job](), list[Job](), Counter[float]()
+        for partition, records in fetched.items():
+            self._undrained.add(partition)
+            # The broker stamped the records. This bound keeps a worker whose clock is ahead from dropping them all.
+            most_age = now - self._drained_at.get(partition, -inf)
+            for record in records:
+                if room <= 0:
+                    self._pause(partitions)
+                    partitions.seek(partition, record.offset)
+                    break
+                age = max(0, min(clock - record.timestamp / 1000, most_age))
+                job = read_job(record, settings, faces, now, age)
+                job.held_bytes = memory_cost(job)
+                room -= job.held_bytes
+                self.read_to[partition] = record.offset + 1
+                if now >= job.abandoned_at:
+                    expired.append(job)
+                    continue
+                if slices > 1:
                     prepare_for_merging(job)
-            else:
-                expired.append(job)
-        self.count_shed(sum(len(job.answers) for job in expired))
-        stage = self._gallery.metrics.search_stage_seconds.labels
-        for each, count in ages.items():
-            stage("queue").observe(each, count)
+                jobs.append(job)
+                ages[age] += 1
+        stage = gallery.metrics.search_stage_seconds.labels
+        for age, count in ages.items():
+            stage("queue").observe(age, count)
         stage("decode").observe(time.monotonic() - now)
-        if jobs:
-            self.shedding.note_admitted(max([job.abandoned_at for job in jobs]) - now + age, now, wait)
-        self._scheduler.admit(jobs, now)
-        self._scheduler.finish(refused)
-        share = self.shedding.share_to_skip(records[0].partition, age, wait, last_wait) if last_wait else 0
-        return Taken(len(refused) + len(expired), share)
+        if expired:
+            self._count_shed(sum(len(job.answers) for job in expired))
+            self.note_outcomes([], expired)
+        if self._late_bytes >= _SKIP_BYTES and (read := jobs + expired):
+            self._skip_backlog(partitions, sum(job.held_bytes for job in read) / len(read))
+        return jobs
 
-    def count_shed(self, requests: int) -> None:
-        if requests and self._gallery.fleet.part.number == 1:  # every slice reads them
+    def note_outcomes(self, answered: list[Job], late: list[Job]) -> None:
+        if late or self._late_bytes:
+            excess = sum([job.held_bytes for job in late]) - sum([job.held_bytes for job in answered])
+            self._late_bytes = max(0, self._late_bytes + excess)
+
+    def before_fetch(self, partitions: Partitions, has_room: bool) -> None:
+        now = time.monotonic()
+        if self._is_paused and has_room:
+            partitions.resume(partitions.owned)
+            self._is_paused = False
+        elif not self._is_paused and now >= self._look_at:
+            self._note_drained(partitions)
+            self._look_at = now + _FETCH_SLACK_SECONDS
+        self._fetch_began = now
+
+    def _pause(self, partitions: Partitions) -> None:
+        partitions.pause(partitions.owned)
+        self._undrained.update(partitions.owned)
+        self._is_paused = True
+
+    def _skip_backlog(self, partitions: Partitions, job_bytes: float) -> None:
+        """Skips the older half of a large backlog, or the worker would soon read nothing but expired requests."""
+        unread = {partition: max(0, (partitions.end(partition) or 0) - at) for partition, at in self.read_to.items()}
+        if sum(unread.values()) * job_bytes >= _SKIP_BYTES:
+            for partition, count in unread.items():
+                if skipped := count // 2:
+                    self.read_to[partition] += skipped
+                    partitions.seek(partition, self.read_to[partition])
+                    self._count_shed(skipped)
+        self._late_bytes = 0
+
+    def _note_drained(self, partitions: Partitions) -> None:
+        for partition in partitions.owned:
+            if partition in self._undrained:
+                position = partitions.position(partition)
+                if position is None or position != partitions.end(partition):
+                    continue
+                self._undrained.discard(partition)
+            self._drained_at[partition] = self._fetch_began - _FETCH_SLACK_SECONDS
+
+    def _count_shed(self, requests: int) -> None:
+        if self._gallery.fleet.part.number == 1:  # every slice reads them
             self._gallery.metrics.requests.labels("shed").inc(requests)

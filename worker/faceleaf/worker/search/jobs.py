@@ -24,8 +24,9 @@ class Job:
     is_array: bool = False
     answer_by: float = 0.0  # the last moment at which a reply reaches the least patient caller
     abandoned_at: float = 0.0  # nobody waits any more
-    weight: int = 0  # a rough cost, in plain searches
-    has_started: bool = False  # in the slow lane, where `weight` is then what is left
+    start_by: float = 0.0  # if it is still in a queue then, it is refused
+    cost: int = 0  # roughly, in plain searches
+    has_started: bool = False  # it is a long job, and has had a turn
     held_bytes: int = 0
     reply_bytes: int = 0
     as_json: bool | None = None  # None: as the record is

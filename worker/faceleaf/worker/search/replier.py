@@ -1,7 +1,8 @@
 """Sends replies where the request's headers say, and nowhere outside the gallery's reply topics."""
 
 import re
-from collections import defaultdict, deque
+import time
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,14 +12,16 @@ from faceleaf import limits
 from faceleaf.errors import FaceleafError, Overloaded, Unavailable
 from faceleaf.kafka import Cluster, Headers, Outcome, Producer, open_producer
 from faceleaf.protocol import codec
+from faceleaf.protocol.replies import Failure
 from faceleaf.query.failures import failure_of
 from faceleaf.settings import Settings
+from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker.gallery_state import GalleryState
+from faceleaf.worker.request_memory import Allowance
 from faceleaf.worker.search.jobs import Job
 from faceleaf.worker.supervisor import Wake
 
 _LONGEST_TOPIC = 249
-_LOOKUP_BACKLOG = 16 * 2**20  # bytes
 _REPLY_OVERHEAD = 512
 _LARGE_REPLY = 64 * 1024
 _IDLE_SECONDS = 60.0
@@ -51,17 +54,14 @@ class Replier:
         self._default = replies_topic.encode()
         self._allowed = re.compile(rf"{re.escape(replies_topic)}(\.[\w.-]+)?".encode())
         self._unaddressed: deque[_Unaddressed] = deque()
-        self._bytes_queued = self._bytes_looked_up = 0
         self._partitions: dict[bytes, int] = {}  # of the topics that are known to exist
         self._producer = producer
-        self._memory = gallery.fleet.request_memory
+        self._metrics = gallery.metrics
+        self._memory = Allowance(gallery.fleet.request_memory)  # for the unaddressed replies
         self._misaddressed, self._undelivered = map(gallery.metrics.replies_dropped.labels, ("address", "kafka"))
 
-    @property
-    def held_bytes(self) -> int:
-        return self._bytes_queued - self._bytes_looked_up
-
     def send(self, jobs: Sequence[Job]) -> None:
+        started = time.monotonic()
         by_address: dict[tuple[bytes | None, bytes | None], list[_Reply]] = defaultdict(list)
         for job in jobs:
             headers = dict(job.record.headers)
@@ -78,6 +78,7 @@ class Replier:
                 by_address[address].append(reply)
         for address, replies in by_address.items():
             self._address(*address, replies)
+        _count_replies(self._metrics, jobs, started, time.monotonic())
 
     def look_up(self) -> float:
         """Returns the seconds until it is next due, unless `lookup_wanted` is set."""
@@ -88,7 +89,7 @@ class Replier:
             for topic, partition, replies, size in held:
                 if not self._post(topic, partition, replies):
                     self._misaddressed.inc(len(replies))
-                self._bytes_looked_up += size
+                self._memory.add(-size)
         return _IDLE_SECONDS
 
     def _is_allowed(self, topic: bytes) -> bool:
@@ -108,11 +109,11 @@ class Replier:
         return True
 
     def _hold(self, topic: bytes, partition: int | None, replies: list[_Reply]) -> None:
-        if self.held_bytes >= self._memory.limit(self, _LOOKUP_BACKLOG):
+        if self._memory.room <= 0:
             self._misaddressed.inc(len(replies))
             return
         size = sum(_REPLY_OVERHEAD + len(value) + sum(len(each) for _, each in headers) for value, headers in replies)
-        self._bytes_queued += size
+        self._memory.add(size)
         self._unaddressed.append(_Unaddressed(topic, partition, replies, size))
         self.lookup_wanted.set()
 
@@ -121,3 +122,18 @@ class Replier:
             self._undelivered.inc(replies)
             if not isinstance(outcome, Unavailable | Overloaded):  # a reply topic may have been deleted
                 self._partitions = {}
+
+
+def _count_replies(metrics: Metrics, jobs: Sequence[Job], replying_at: float, now: float) -> None:
+    """It makes only a few metric calls for the whole batch."""
+    metrics.search_stage_seconds.labels("reply").observe(now - replying_at)
+    by_read_time: dict[float, int] = {}
+    for job in jobs:
+        by_read_time[job.read_at] = by_read_time.get(job.read_at, 0) + len(job.answers)
+    for read_at, count in by_read_time.items():
+        metrics.search_seconds.observe(now - read_at, count)
+    codes = [answer.error.code for job in jobs for answer in job.answers if isinstance(answer, Failure)]
+    metrics.requests.labels("ok").inc(sum(by_read_time.values()) - len(codes))
+    if codes:
+        for code, count in Counter(codes).items():
+            metrics.requests.labels(code).inc(count)

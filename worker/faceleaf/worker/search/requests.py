@@ -1,180 +1,119 @@
-"""The read path on the consumer loop. A request moves one way: decode, admit, plan, search, answer."""
+"""A request's way from its Kafka record to its reply."""
 
 import time
-from collections import deque
-from math import inf
+from concurrent.futures import Executor
 
-from faceleaf.kafka import Cluster, Record, in_batches
+from faceleaf.kafka import Cluster, Record
 from faceleaf.worker.gallery_state import GalleryState
-from faceleaf.worker.handler import Handler
-from faceleaf.worker.search.admission import MOST_HELD_BYTES
-from faceleaf.worker.search.intake import Intake
-from faceleaf.worker.search.scheduler import Scheduler
+from faceleaf.worker.handler import IDLE_SECONDS, Handler
+from faceleaf.worker.search.answering import Answerer, LongScans
+from faceleaf.worker.search.costs import BATCH_COST, LONG_SCAN, time_cost
+from faceleaf.worker.search.intake import Intake, recent_starts
+from faceleaf.worker.search.jobs import Job
+from faceleaf.worker.search.queue import DeadlineQueue
 from faceleaf.worker.search.standby import Standby
-from faceleaf.worker.search.starts import recent_starts
+from faceleaf.worker.search.waiting import WaitingList
 from faceleaf.worker.takeover import earlier_offsets
 
-_IDLE_SECONDS = 0.5
+_TURN_SECONDS = 0.005  # of answering, before the thread fetches again and serves the other galleries
 _DRAIN_SECONDS = 5.0
-_LONGEST_STRETCH_SECONDS = 2.0  # of answering without reading, while the backlog is too large
-_ANSWERING_PER_REFUSING = 9  # so that refusals take at most a tenth of the time
-_FETCH_SLACK_SECONDS = 0.5  # the longest that a fetch may have been under way
-_RECORD_BYTES = 256  # in memory, beside its contents
-_BATCH_BYTES = 128 * 1024
-_SHARED_BATCH_BYTES = 16 * 1024  # decoded in one turn, while other galleries' requests may be waiting for the thread
-_MOST_UNREAD_BYTES = 8 * 2**20  # beyond that, a flood waits in Kafka
 
 
 class RequestHandler(Handler):
-    """Shares the thread's time between taking requests in and having the scheduler answer them."""
+    """Answers one gallery's requests. Each record becomes a `Job`, which `poll` takes to its reply."""
 
-    fetch_bytes = 2 * 2**20
+    # A flood comes in small pieces, so that other galleries' requests are fetched between them.
+    fetch_bytes, partition_bytes = 2 * 2**20, 128 * 1024
 
-    def __init__(self, cluster: Cluster, gallery: GalleryState, scheduler: Scheduler, standby: Standby) -> None:
+    def __init__(
+        self, cluster: Cluster, gallery: GalleryState, standby: Standby, answerer: Answerer, executor: Executor
+    ) -> None:
         self.topic = gallery.topics.search
         self.group = gallery.fleet.requests_group(gallery.topics)
-        if gallery.fleet.pattern is not None:
-            # A flood then comes in small pieces, and never fills the library's queue, which would stop all fetching.
-            self.partition_bytes, self.fetch_bytes = 2 * _SHARED_BATCH_BYTES, 8 * 2**20
         self._cluster = cluster
         self._gallery = gallery
-        self._scheduler = scheduler
         self._standby = standby
-        self._unread: deque[tuple[list[Record], int]] = deque()  # records of one partition, and their size
-        self.held_bytes = 0  # in those
-        self._is_paused = False
-        self._read_to: dict[int, int] = {}  # by partition
-        self._drained_at: dict[int, float] = {}  # by partition: when we last knew of no unread request
-        self._fetch_began = self._look_at = -inf
-        self._intake = Intake(gallery, scheduler)
+        self._answerer = answerer
+        self._fetched: dict[int, list[Record]] = {}
+        self._intake = Intake(gallery)
+        self._waiting = WaitingList(gallery)
+        self._queue = DeadlineQueue(gallery.fleet.request_memory)
+        self._scans = LongScans(gallery, answerer, executor)
+
+    def submit(self, polled: dict[int, list[Record]]) -> None:
+        self._fetched = polled
+
+    def poll(self, now: float) -> float:
+        queue, answerer = self._queue, self._answerer
+
+        # 1. Decode the new records into jobs. When the queue is full, the consumer pauses and the rest stay in Kafka.
+        fetched, self._fetched = self._fetched, {}
+        jobs = self._intake.read(fetched, queue.memory.room, self.partitions) if fetched else []
+
+        # 2. Hold back the jobs for which the replica is too old, and take up those for which it has caught up.
+        jobs = self._waiting.release(now) + self._waiting.hold_back(jobs)
+
+        # 3. Reply at once to the jobs that have only errors. Judge what the others cost.
+        answerer.reply([job for job in jobs if not job.open])
+        jobs = [job for job in jobs if job.open]
+        settings, replica = self._gallery.metadata.settings, self._gallery.replica
+        for job in jobs:
+            job.cost = time_cost(job, settings, replica)
+
+        # 4. Queue them by deadline. Long scans take steps 5 to 7 on the executor, so that they hold up nothing here.
+        queued_at = time.monotonic()
+        queue.add([job for job in jobs if job.cost < LONG_SCAN], queued_at)
+        if long_scans := [job for job in jobs if job.cost >= LONG_SCAN]:
+            self._scans.add(long_scans, queued_at)
+
+        # Answering gets at least twice the time that reading took, so that a flood cannot crowd it out.
+        turn_ends = queued_at + max(_TURN_SECONDS, 2 * (queued_at - now))
+        while queue and (now := time.monotonic()) < turn_ends:
+            # 5. Take the most urgent batch. A job that has waited too long is refused as `overloaded`.
+            batch, late = queue.take(BATCH_COST, now)
+            # 6. Search the replica.
+            answerer.answer(batch)
+            # 7. Reply.
+            answerer.reply(batch + late)
+            self._intake.note_outcomes(batch, late)
+
+        # 8. A consumer that was paused goes on once the queue is half empty.
+        self._intake.before_fetch(self.partitions, has_room=queue.memory.room >= queue.memory.held_bytes)
+        return 0 if queue else min(self._waiting.next_look(now), IDLE_SECONDS)
 
     def wants_partitions(self) -> bool:
         return not self._standby.is_active and self._gallery.is_ours()
-
-    def open(self) -> None:
-        self._unread, self._is_paused, self._read_to, self._drained_at = deque(), False, {}, {}
-        self.held_bytes = 0
-
-    def close(self) -> None:
-        self.open()
 
     def assign(self, partitions: list[int]) -> dict[int, int]:
         topic = self._cluster.topic(self.topic)
         committed = earlier_offsets(self._cluster, self._gallery, topic, self.group)
         starts = recent_starts(self._cluster, topic, committed, partitions)
-        self._read_to |= starts
+        self._intake.assign(starts)
         return starts
 
     def revoke(self, partitions: list[int]) -> None:
-        self._drop_unread(partitions)
-        for partition in partitions:
-            self._read_to.pop(partition, None)
-            self._drained_at.pop(partition, None)
-
-    def submit(self, polled: dict[int, list[Record]]) -> None:
-        is_alone = self._gallery.fleet.galleries == 1
-        for records in polled.values():
-            for batch in in_batches(records, _BATCH_BYTES if is_alone else _SHARED_BATCH_BYTES):
-                self._unread.append((batch, size := _size(batch)))
-                self.held_bytes += size
-        if not is_alone and self.held_bytes > self._most_unread_bytes():
-            self.partitions.pause(self.partitions.owned)
-            self._is_paused = True
-
-    def poll(self, now: float) -> float:
-        """Answers for at least as long as reading took, and far longer than refusing did."""
-        is_alone, backlog = self._gallery.fleet.galleries == 1, self._scheduler.quick
-        fetching, refusing = now - self._fetch_began if is_alone and backlog else 0, 0.0
-        if is_alone or not backlog or (self._unread and backlog.held_bytes <= backlog.most_bytes / 2):
-            refusing = self._read(len(self._unread) if is_alone else 1, fetching)
-        read_at = time.monotonic()
-        stretch = min(_ANSWERING_PER_REFUSING * refusing, _LONGEST_STRETCH_SECONDS) if is_alone else 0
-        until = read_at + max(read_at - now, stretch)
-        while backlog:
-            self._scheduler.serve_quick()
-            is_too_large = is_alone and backlog.held_bytes > MOST_HELD_BYTES / 2
-            if time.monotonic() >= (now + _LONGEST_STRETCH_SECONDS if is_too_large else until):
-                break
-        if not backlog and not refusing:
-            self._intake.shedding.note_time_to_spare()
-        if now >= self._look_at and not self._unread:
-            self._note_drained()
-            self._look_at = now + min(self._gallery.fleet.pace, 3)
-        self._fetch_began = time.monotonic()
-        return 0 if backlog or self._unread else _IDLE_SECONDS
+        self._intake.revoke(partitions)
 
     def committable(self) -> dict[int, int]:
         """Up to the first unanswered request, so that another worker answers it if this one dies."""
-        offsets = dict(self._read_to)
-        for job in self._scheduler.unanswered():
+        offsets = dict(self._intake.read_to)
+        for job in self._unanswered():
             if job.record.offset < offsets.get(job.record.partition, 0):
                 offsets[job.record.partition] = job.record.offset
         return offsets
 
     def drain(self) -> None:
-        """A worker that stands by leaves the waiting requests to the next."""
-        until = time.monotonic() + (_DRAIN_SECONDS if self.wants_partitions() else 0)
-        while self._scheduler.quick:
-            self._scheduler.serve_quick()
-        while self._scheduler.unanswered() and time.monotonic() < until:
-            time.sleep(0.02)
+        """A worker that stands by answers only what is in its queue, and leaves the rest to the next."""
+        until, is_standing_by = time.monotonic() + _DRAIN_SECONDS, not self.wants_partitions()
+        while (self._queue or (not is_standing_by and self._unanswered())) and (now := time.monotonic()) < until:
+            time.sleep(min(self.poll(now), _TURN_SECONDS))
 
-    def _read(self, batches: int, fetching: float) -> float:
-        """Returns the seconds that went into those that it turned away, with their share of the `fetching`."""
-        refusing = 0.0
-        unfetched_bytes = self._unfetched_bytes() if self._unread and self._scheduler.quick else 0
-        for _ in range(batches):
-            if not self._unread:
-                break
-            batch, size = self._unread.popleft()
-            self.held_bytes -= size
-            began, partition = time.monotonic(), batch[0].partition
-            taken = self._intake.take(batch, self._drained_at.get(partition, -inf), self.held_bytes + unfetched_bytes)
-            self._read_to[partition] = batch[-1].offset + 1
-            refusing += (time.monotonic() - began + fetching / batches) * taken.turned_away / len(batch)
-            if taken.share_to_skip and self._skip(partition, taken.share_to_skip):
-                refusing = inf  # more refusals would reach only a few of the callers
-        if self._is_paused and self.held_bytes < self._most_unread_bytes() / 2:
-            self.partitions.resume(self.partitions.owned)
-            self._is_paused = False
-        return refusing
+    def close(self) -> None:
+        """Unanswered requests were not committed, so the partitions' next owner reads them again."""
+        self._fetched, self._intake = {}, Intake(self._gallery)
+        self._waiting.clear()
+        self._queue.clear()
+        self._scans.clear()
 
-    def _unfetched_bytes(self) -> float:
-        """If the records are as large as those just fetched."""
-        ends = {partition: self.partitions.end(partition) or 0 for partition in self.partitions.owned}
-        records = sum(max(0, end - (self.partitions.position(partition) or end)) for partition, end in ends.items())
-        return records * self.held_bytes / sum(len(batch) for batch, _ in self._unread)
-
-    def _most_unread_bytes(self) -> int:
-        return self._gallery.fleet.request_memory.limit(self, _MOST_UNREAD_BYTES)
-
-    def _skip(self, partition: int, share: float) -> bool:
-        """Or else the worker would soon read nothing but requests whose time has run out."""
-        start = self._read_to[partition]
-        skipped = int(share * ((self.partitions.end(partition) or 0) - start))
-        if start + skipped <= (self.partitions.position(partition) or inf):
-            return False
-        self._drop_unread([partition])
-        self.partitions.seek(partition, start + skipped)
-        self._intake.count_shed(skipped)
-        self._read_to[partition] += skipped
-        return True
-
-    def _drop_unread(self, partitions: list[int]) -> None:
-        self._unread = deque((batch, size) for batch, size in self._unread if batch[0].partition not in partitions)
-        self.held_bytes = sum(size for _, size in self._unread)
-
-    def _note_drained(self) -> None:
-        for partition in self.partitions.owned:
-            position = self.partitions.position(partition)
-            if position is not None and position == self.partitions.end(partition):
-                self._drained_at[partition] = self._fetch_began - _FETCH_SLACK_SECONDS
-
-
-def _size(records: list[Record]) -> int:
-    size = _RECORD_BYTES * len(records)
-    for record in records:
-        size += len(record.value or b"") + len(record.key or b"")
-        for name, value in record.headers:
-            size += 100 + len(name) + len(value or b"")
-    return size
+    def _unanswered(self) -> list[Job]:
+        return [*self._waiting, *self._queue, *self._scans.unanswered()]

@@ -97,7 +97,7 @@ def prepare_for_merging(job: Job) -> None:
 
 
 class PartialSender:
-    """Takes the replier's place in a slice's scheduler. `send` never waits."""
+    """A slice sends its answers through this, in the replier's place. `send` never waits."""
 
     def __init__(self, gallery: GalleryState, producer: Producer) -> None:
         self._topic, self._part = gallery.topics.partials, gallery.fleet.part
