@@ -19,7 +19,7 @@ from faceleaf.local import RedisServer, program
 from faceleaf.settings import Settings
 from faceleaf.store import safety
 from faceleaf.store.connect import connect
-from faceleaf.worker import resources
+from faceleaf.worker.worker import DRAIN_SECONDS
 from tests.ops.programs import OPS, ROOT, run
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
@@ -122,7 +122,7 @@ def test_a_pod_is_probed_and_has_time_to_drain(manifests, monkeypatch, role):
     assert options["role"] == role
     assert [probe["path"] for probe in probes] == ["/healthz", "/healthz", "/readyz"]
     assert {ports[probe["port"]] for probe in probes} == {options["metrics_port"]}
-    assert pod["terminationGracePeriodSeconds"] >= 2 * resources.DRAIN_SECONDS
+    assert pod["terminationGracePeriodSeconds"] >= 2 * DRAIN_SECONDS
     assert IMAGE_ENV["NUMBA_CACHE_DIR"] in [mount["mountPath"] for mount in container["volumeMounts"]]
 
 

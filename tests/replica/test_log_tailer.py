@@ -30,7 +30,7 @@ def following(gallery):
     log_tailer = LogTailer(metadata, freshness)
     log_tailer.step()
     freshness.note_ends(time.monotonic(), {0: 1})
-    wait_for(lambda: log_tailer.step() or freshness.is_recent(time.monotonic(), 600))
+    wait_for(lambda: log_tailer.step() and freshness.is_recent(time.monotonic(), 600))
     return log_tailer, metadata, freshness
 
 
@@ -81,4 +81,4 @@ def test_a_replica_whose_log_is_broken_answers_no_request_but_stays_for_alerts(g
     assert len(log_tailer.replica.index) == 20
     assert not freshness.is_recent(time.monotonic(), 600), "it has reached no sample taken since the loss"
     freshness.note_ends(time.monotonic(), {0: 2})
-    wait_for(lambda: log_tailer.step() or freshness.is_recent(time.monotonic(), 600))
+    wait_for(lambda: log_tailer.step() and freshness.is_recent(time.monotonic(), 600))

@@ -71,8 +71,11 @@ def test_no_answer_alert_or_metric_crosses_over(sites):
         0,
     ]
 
-    listed = {row["gallery"]: row for row in json.loads(sites.a.run("galleries", "--json").stdout)}
-    assert (listed[sites.b.name]["faces"], listed[sites.b.name]["ready_workers"]) == (1, 1)
+    def listed():
+        rows = {row["gallery"]: row for row in json.loads(sites.a.run("galleries", "--json").stdout)}
+        return rows[sites.b.name]["faces"], rows[sites.b.name]["ready_workers"]
+
+    wait_for(lambda: listed() == (1, 1))  # the registry hears of readiness just after the probe does
 
 
 def test_galleries_come_and_go_without_more_threads_or_connections(sites):
@@ -81,8 +84,8 @@ def test_galleries_come_and_go_without_more_threads_or_connections(sites):
         client = gallery.client()
         client.upsert("x", FACES[2], person=gallery.name)
         assert found(client, FACES[2]) == [gallery.name]
-    threads, files = sites.threads_and_files()
-    assert threads <= before[0] + 1 and files <= before[1] + 6  # a pool opens connections as its threads overlap
+    assert sites.threads_and_files()[1] <= before[1] + 6  # a pool opens connections as its threads overlap
+    wait_for(lambda: sites.threads_and_files()[0] <= min(before[0] + 1, 34))  # a thread ends after ten idle seconds
 
     for gallery in others:
         gallery.run("drop", "--yes")

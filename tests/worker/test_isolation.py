@@ -4,40 +4,25 @@ import secrets
 import time
 from contextlib import ExitStack
 from math import inf
-from threading import Event
 from types import SimpleNamespace
 
 import pytest
 
 from faceleaf.errors import Unavailable
-from faceleaf.kafka import Ack, Cluster, open_producer
+from faceleaf.kafka import Ack, Cluster, SharedProducer, open_producer
 from faceleaf.protocol.gallery import Topics
 from faceleaf.replica import breaker
 from faceleaf.replica.breaker import Breaker
 from faceleaf.replica.metadata import MetadataCache
+from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker import outbox
-from faceleaf.worker.fleet import Fleet
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
 from faceleaf.worker.ingest.events import EventHandler
 from faceleaf.worker.loop import ConsumerLoop
 from faceleaf.worker.request_memory import MOST_BYTES, Allowance, RequestMemory
 from faceleaf.worker.subscription import Subscription
-from faceleaf.worker.supervisor import Supervisor, Task
 from tests.harness import KAFKA_CLIENTS, random_faces, wait_for
-
-
-class Owner:
-    name = None
-
-    def __init__(self):
-        self.outages = 0
-
-    def count_outage(self, part):
-        self.outages += 1
-
-    def fail(self, part, error):
-        raise error
 
 
 class Reader(Handler):
@@ -48,9 +33,13 @@ class Reader(Handler):
 
     def __init__(self, topic, group, start=0):
         self.topic, self.group, self.start = topic, group, start
-        self.opened, self.values, self.owner = 0, [], Owner()
-        gallery = SimpleNamespace(name=topic, topics=Topics(topic), metrics=None, fleet=Fleet(galleries=2))
-        self.subscription = Subscription("ingest", self, gallery, self.owner)
+        self.opened, self.values, self._metrics = 0, [], Metrics()
+        gallery = SimpleNamespace(name=topic, topics=Topics(topic), metrics=self._metrics)
+        self.subscription = Subscription("ingest", self, gallery)
+
+    @property
+    def outages(self):
+        return sum(sample.value for sample in self._metrics.errors.collect()[0].samples)
 
     def open(self):
         self.opened += 1
@@ -78,7 +67,7 @@ def test_topics_that_cannot_be_read_stop_no_other(server_settings, backend):
     with ExitStack() as stack:
         cluster, producer = stack.enter_context(Cluster(settings)), stack.enter_context(open_producer(settings))
         stack.callback(cluster.delete_topics, [reader.topic for reader in readers])
-        stack.callback((loop := ConsumerLoop(settings)).close)
+        stack.callback((loop := ConsumerLoop("ingest", settings, SharedProducer(settings))).close)
         for reader in readers:
             cluster.create_topic(reader.topic, 1, 1, {})
             producer.deliver(reader.topic, b"first")
@@ -87,12 +76,12 @@ def test_topics_that_cannot_be_read_stop_no_other(server_settings, backend):
         def run_until(condition):
             wait_for(lambda: time.sleep(loop.step()) or condition(), every=0)
 
-        run_until(lambda: all(reader.owner.outages for reader in broken))
+        run_until(lambda: all(reader.outages for reader in broken))
         producer.deliver(sound.topic, b"meanwhile")
         for reader in broken[1:]:
             reader.start = 0
         run_until(lambda: len(sound.values) == 2 and broken[0].subscription.why_unreadable and broken[2].values)
-    assert (sound.values, sound.opened, sound.owner.outages) == ([b"first", b"meanwhile"], 1, 0)
+    assert (sound.values, sound.opened, sound.outages) == ([b"first", b"meanwhile"], 1, 0)
     assert "no longer holds the next record" in broken[0].subscription.why_unreadable
 
 
@@ -133,10 +122,10 @@ def test_events_wait_behind_an_unconfirmed_rejection_and_the_thread_does_not(new
     gallery, kafka, paused = new_gallery().create(partitions=1), Unanswered(), set()
     for value in b"no event", {"id": "good", "vector": random_faces(1)[0].tobytes()}:
         gallery.send(value)
-    state = GalleryState(gallery.name, MetadataCache(gallery.redis, gallery.name), Fleet(galleries=2))
+    state = GalleryState(gallery.name, MetadataCache(gallery.redis, gallery.name))
     handler = EventHandler(gallery.cluster, state, lambda: None)
     handler.partitions = SimpleNamespace(position=lambda _: None, pause=paused.update, resume=paused.difference_update)
-    Subscription("ingest", handler, state, Owner()).open(kafka)
+    Subscription("ingest", handler, state).open(kafka)
     handler.assign([0])
     handler.submit({0: gallery.records(gallery.topics.events)})
     handler.poll(time.monotonic())
@@ -153,31 +142,10 @@ def test_a_gallery_whose_messages_pile_up_stops_until_they_have_their_outcome(mo
     with reader.subscription:
         for _ in range(10_000):
             reader.outbox.send("alerts", b"alert")
-    assert (len(kafka.waiting), reader.owner.outages, reader.subscription.is_due(inf)) == (2000, 1, False)
+    assert (len(kafka.waiting), reader.outages, reader.subscription.is_due(inf)) == (2000, 1, False)
     while kafka.waiting:
         kafka.answer()
     assert reader.subscription.is_due(inf)
-
-
-def test_tasks_that_keep_waiting_out_a_failure_leave_a_thread_to_the_others():
-    supervisor, released, retries, steps = Supervisor(), Event(), [], []
-
-    def fail_then_hang(owner):
-        if owner.outages:
-            retries.append(owner)
-            released.wait()
-        raise Unavailable("no answer")
-
-    try:
-        for owner in (owners := [Owner() for _ in range(4)]):
-            supervisor.start("lane", Task("settle", lambda own=owner: fail_then_hang(own), owner), threads=3)
-        wait_for(lambda: len(retries) >= 2 and all(owner.outages for owner in owners))
-        supervisor.start("lane", Task("settle", lambda: steps.append(None) or 0.05, Owner()))
-        wait_for(lambda: len(steps) > 5)
-        assert len(retries) == 2
-    finally:
-        released.set()
-        supervisor.stop(5)
 
 
 def test_only_one_search_of_a_worker_waits_out_a_frozen_redis(monkeypatch):

@@ -20,7 +20,7 @@ def test_a_rename_during_a_check_hides_no_match(new_gallery, is_second_check):
     gallery = new_gallery().create(partitions=1, max_distance=0.05)
     replicated, freshness = Replicated(FACES, lambda row: {"person": f"p{row}"}), Freshness()
     state = Mock(topics=gallery.topics, replica=replicated.replica, freshness=freshness)
-    state.metadata, state.fleet.pace = MetadataCache(gallery.redis, gallery.name), 1
+    state.metadata = MetadataCache(gallery.redis, gallery.name)
     handler = SightingHandler(gallery.cluster, state, AlertHelpers())
     handler.outbox = Mock()
     handler.open()

@@ -74,8 +74,8 @@ class SettingsRecovery:
         self._compared: tuple[str, SettingsHistory, int] | None = None  # epoch, Redis's history, the topic's end
         self._ask_at = 0.0
 
-    def head(self, store: Store, pace: float = 1) -> Head:
-        """With the settings in force. It asks Kafka only if Redis's have changed, or after `every` × `pace` seconds."""
+    def head(self, store: Store) -> Head:
+        """With the settings in force. It asks Kafka only if Redis's have changed, or after `every` seconds."""
         head = store.head()
         if self._compared and self._compared[:2] == (head.epoch, head.history) and time.monotonic() < self._ask_at:
             return head
@@ -84,5 +84,5 @@ class SettingsRecovery:
         if history and history != head.history and continues(history, head.history):
             store.set_history(history)
             return store.head()
-        self._compared, self._ask_at = state, time.monotonic() + self._every * pace
+        self._compared, self._ask_at = state, time.monotonic() + self._every
         return head

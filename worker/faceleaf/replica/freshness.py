@@ -18,6 +18,7 @@ class Freshness:
         self._visible: Mapping[int, int] | None = None
         self._samples: deque[tuple[float, Mapping[int, int]]] = deque(maxlen=4096)
         self._sampled_at = self._forgotten_at = -inf
+        self._unreached_since = inf  # when Kafka was first asked after the replica had last caught up
 
     def forget(self, now: float) -> None:
         """The replica can follow Redis no further. It answers no request, but `whole_at` is still true of it."""
@@ -36,6 +37,9 @@ class Freshness:
         """Have Kafka's ends sampled soon, so that `whole_at` can pass `at`."""
         if self._sampled_at < at:
             self.sample_wanted.set()
+
+    def note_asking(self, now: float) -> None:
+        self._unreached_since = min(self._unreached_since, now)
 
     def note_ends(self, asked_at: float, ends: Mapping[int, int]) -> None:
         with self._lock:
@@ -65,6 +69,10 @@ class Freshness:
     def is_recent(self, now: float, max_staleness: float) -> bool:
         return self._visible is not None and -inf < self.whole_at >= now - max_staleness
 
+    def is_behind_since(self, at: float) -> bool:
+        """Whether it has been trying to catch up since before that time. An idle one, seldom sampled, has not."""
+        return self.whole_at > -inf and max(self.whole_at, self._unreached_since) < at
+
     def behind_ms(self, at: float) -> int | None:
         """The most that the replica can be behind Kafka as it was at that time. None if it has never been whole."""
         whole_at = self.whole_at
@@ -73,4 +81,6 @@ class Freshness:
     def _advance(self) -> None:
         while self._samples and self.reaches(self._samples[0][1].items()):
             self.whole_at = self._samples.popleft()[0]
+            if not self._samples:
+                self._unreached_since = inf
         self.on_progress()

@@ -47,7 +47,7 @@ class LogTailer:
         self.replica: Replica | None = None
         self.failure: str | None = None  # why the last step failed
         self.has_loaded = False
-        self.heard_at = -inf  # when a step last succeeded
+        self.heard_at = -inf  # when Redis last answered about the log
         self._metadata = metadata
         self._freshness = freshness
         self._on_load = on_load
@@ -68,8 +68,8 @@ class LogTailer:
         serving = self._serving
         return serving.readers[-1] if serving else None
 
-    def step(self, rest: float | None = None) -> float:
-        """Returns the seconds until the next is due. With no work it waits for the log, or returns up to `rest`.
+    def step(self, rest: float = _IDLE_SECONDS) -> float:
+        """Returns the seconds until the next is due. With no work, that is up to `rest`.
 
         While Redis is only out of reach, the replica stays: freshness decides how long it may answer.
         """
@@ -85,6 +85,11 @@ class LogTailer:
         self.failure, self.heard_at = None, time.monotonic()
         return due_in
 
+    def note_redis_answered(self) -> None:
+        """For another thread that has looked at the log, since an idle tailer takes few steps."""
+        if self.failure is None:
+            self.heard_at = time.monotonic()
+
     def close(self) -> None:
         """Frees the faces now. The garbage collector could take long to get to them."""
         if self.replica:
@@ -92,7 +97,7 @@ class LogTailer:
         self._lose(keep_for_alerts=False)
         self._loading = None
 
-    def _advance(self, current: Current, rest: float | None) -> float:
+    def _advance(self, current: Current, rest: float) -> float:
         if self._serving and self._serving.store is not current.store:
             self._lose(keep_for_alerts=False)
         busy = self._follow(self._serving, current) if self._serving else False
@@ -103,13 +108,7 @@ class LogTailer:
             return 0
         if not self._serving:
             return _IDLE_SECONDS
-        if busy:
-            return 0
-        seconds = self._serving.until_expiry(rest or _IDLE_SECONDS)
-        if rest:
-            return seconds
-        self._serving.readers[-1].wait(seconds)
-        return 0
+        return 0 if busy else self._serving.until_expiry(rest)
 
     def _follow(self, copy: "_Copy", current: Current) -> bool:
         more = copy.follow()

@@ -1,16 +1,23 @@
-"""Which workers belong together, and what follows from that: their consumer groups, and their pace when idle."""
+"""Which workers belong together: their consumer groups, and which of several fleets serves a gallery."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from xxhash import xxh32_hexdigest
 
+from faceleaf.kafka import Cluster, Denied, Topic
 from faceleaf.protocol.gallery import FLEET_PREFIX, Topics
+from faceleaf.store import registry
 from faceleaf.store.slices import WHOLE, Slice
+from faceleaf.telemetry.logs import log
 from faceleaf.worker.request_memory import RequestMemory
 
-_GALLERIES_A_PACE = 5
-_SLOWEST_PACE = 15  # readings must still be renewed before they lapse
+if TYPE_CHECKING:
+    from faceleaf.worker.gallery_state import GalleryState
+
+ANOTHER_FLEET = "workers with another --gallery or --galleries serve this gallery; it is taken over once they stop"
 
 
 @dataclass
@@ -19,18 +26,12 @@ class Fleet:
 
     pattern: str | None = None
     part: Slice = WHOLE  # that this worker holds of each gallery
-    galleries: int = 1  # that this worker serves now
     request_memory: RequestMemory = field(default_factory=RequestMemory)
 
     @cached_property
     def name(self) -> str:
         """Empty without a pattern."""
         return "" if self.pattern is None else FLEET_PREFIX + xxh32_hexdigest(self.pattern.encode())
-
-    @property
-    def pace(self) -> float:
-        """Routine checks come this many times less often, so that their cost hardly grows with the galleries."""
-        return min(max(1, self.galleries / _GALLERIES_A_PACE), _SLOWEST_PACE)
 
     def group(self, topic: str) -> str:
         return group_of(self.name, topic)
@@ -51,3 +52,30 @@ class Fleet:
 def group_of(fleet: str, topic: str) -> str:
     """The consumer group in which the fleet of this name shares `topic`, and its other galleries' like topics."""
     return Topics.group(f"{fleet}.{topic.partition('.')[2]}" if fleet else topic)
+
+
+def take_over_if_free(cluster: Cluster, gallery: "GalleryState") -> None:
+    """One fleet at a time answers and alerts for a gallery. Another takes over once all its workers are gone.
+
+    Kafka is asked too, since workers that are cut off from Redis go on answering.
+    """
+    store = gallery.metadata.current().store
+    if (holder := store.head().fleet) != gallery.fleet.name:
+        if any(worker.fleet == holder and worker.role != "ingest" for worker in registry.workers(store)):
+            return
+        with suppress(Denied):
+            if cluster.group_members(group_of(holder, gallery.topics.sightings)):
+                return
+        if store.hand_over(gallery.fleet.name, holder):
+            log.info("took the gallery over")
+    gallery.metadata.refresh()
+
+
+def earlier_offsets(cluster: Cluster, gallery: "GalleryState", topic: Topic, group: str) -> dict[int, int]:
+    """How far `group` has read, or the fleet before this one if that is further."""
+    offsets, (_, earlier) = cluster.committed(group, topic), gallery.metadata.fleets
+    if earlier != gallery.fleet.name:
+        with suppress(Denied):
+            for partition, offset in cluster.committed(group_of(earlier, topic.name), topic).items():
+                offsets[partition] = max(offset, offsets.get(partition, 0))
+    return offsets

@@ -11,7 +11,7 @@ from faceleaf.replica.metadata import MetadataCache
 from faceleaf.replica.replica import Replica
 from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker.fleet import Fleet
-from faceleaf.worker.supervisor import Wake
+from faceleaf.worker.periodic import Wake
 
 
 class GalleryState:
@@ -33,9 +33,7 @@ class GalleryState:
         self.sample_wanted, self.log_grew = Wake(), Wake()
         self.freshness = Freshness(self.sample_wanted)
         own_breaker = Breaker(breaker, on_trip=self.log_grew.set)
-        self.log_tailer = LogTailer(
-            metadata, self.freshness, self.metrics.mirror_loads.inc, self.fleet.part, own_breaker
-        )
+        self.log_tailer = LogTailer(metadata, self.freshness, self._note_load, self.fleet.part, own_breaker)
         self.awaited_at = -inf  # when something last began to wait for the replica
         self.ends: dict[int, int] | None = None  # of the events topic, as last sampled
         self.why_redis_is_full: str | None = None
@@ -55,6 +53,10 @@ class GalleryState:
         """Have the change log read soon, and often for a while."""
         self.awaited_at = time.monotonic()
         self.log_grew.set()
+
+    def _note_load(self) -> None:
+        self.metrics.mirror_loads.inc()
+        self.await_changes()  # until the log watcher has the new reader
 
     def is_ours(self) -> bool:
         """Whether this worker's fleet is the one that answers and alerts."""

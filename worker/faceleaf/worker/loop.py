@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterable
+from concurrent.futures import Future
 from math import inf
-from threading import Lock
+from threading import Event, Lock, Thread
 
 from faceleaf.kafka import GroupMember, KafkaFailure, Record, SharedProducer, TopicPartition, join_group
 from faceleaf.settings import Settings
 from faceleaf.worker.handler import IDLE_SECONDS, Handler
+from faceleaf.worker.health import OUTAGES, Outages, closing_down, watched
 from faceleaf.worker.subscription import Subscription
 
 _COMMIT_SECONDS = 1.0
@@ -21,15 +23,17 @@ _SOON_SECONDS = 0.3  # a handler that is due later waits for a sweep
 
 
 class ConsumerLoop:
-    """Feeds like handlers, one a gallery, as one member of the workers' consumer group. The supervisor repeats `step`.
+    """A thread that feeds handlers, one a topic, as one member of the workers' consumer group.
 
     A handler that fails, or whose topic cannot be read, gives up that topic, so that a worker which cannot go on keeps
     no partition from one that can. With no topic left, or when the member itself fails, the loop leaves the group.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, part: str, settings: Settings, producer: SharedProducer) -> None:
+        self._part = part
         self._settings = settings
-        self._producer = SharedProducer(settings, linger_ms=2)
+        self._producer = producer
+        self._finishing, self._finished = Event(), Future[None]()
         self._changing = Lock()
         self._subscriptions: dict[str, Subscription] = {}  # by topic; replaced, never changed
         self._member: GroupMember | None = None
@@ -38,11 +42,52 @@ class ConsumerLoop:
         self._wait = 0.0
         self._sweep_at = self._commit_at = self._recommit_at = -inf
 
-    def add(self, subscription: Subscription) -> Subscription:
+    def start(self) -> None:
+        Thread(target=self._run, name=self._part, daemon=True).start()
+
+    def finish(self) -> Future[None]:
+        """For any thread. The loop finishes the work in hand, hands its partitions over, and ends."""
+        self._finishing.set()
+        return self._finished
+
+    def add(self, subscription: Subscription) -> None:
         """For any thread. An earlier subscription to that topic must have ended."""
         with self._changing:
-            self._subscriptions = self._subscriptions | {subscription.handler.topic: subscription}
-        return subscription
+            if self._finishing.is_set():
+                subscription.end()
+            else:
+                self._subscriptions = self._subscriptions | {subscription.handler.topic: subscription}
+
+    def _run(self) -> None:
+        outages, pause = Outages(self._part, self._count_outage), 0.0
+        while not self._finishing.wait(pause):
+            try:
+                with watched(self._part):
+                    pause = self.step()
+            except OUTAGES as error:
+                pause = outages.note(error)
+            except Exception as fault:
+                self._fail(fault)
+                pause = 0
+        try:
+            with closing_down(self._part):
+                self.close()
+        except Exception as fault:
+            self._fail(fault)
+        with self._changing:
+            ending, self._subscriptions = self._subscriptions, {}
+        for each in ending.values():
+            each.end()
+        self._finished.set_result(None)
+
+    def _count_outage(self, part: str) -> None:
+        for each in self._subscriptions.values():
+            each.count_outage(part)
+
+    def _fail(self, fault: Exception) -> None:
+        """A fault of the member itself is one for every gallery that it reads."""
+        for each in self._subscriptions.values():
+            each.fail(fault)
 
     def step(self) -> float:
         """Returns the seconds until the next is due."""
@@ -143,10 +188,10 @@ class ConsumerLoop:
     def _open_and_close(self, now: float) -> None:
         for topic, each in self._subscriptions.items():
             if each.is_stopping:
-                each.close()
+                self._commit([each] if each.is_open else [], _HANDOVER_SECONDS)
                 with self._changing:
                     self._subscriptions = {key: other for key, other in self._subscriptions.items() if key != topic}
-                each.has_ended = True
+                each.end()
             elif each.is_open and not each.handler.wants_partitions():
                 self._drain([each], _HANDOVER_SECONDS)
                 each.close()
@@ -190,7 +235,6 @@ class ConsumerLoop:
             each.close()
         if member:
             member.close()
-        self._producer.close()
 
     def _open(self) -> list[Subscription]:
         return [each for each in self._subscriptions.values() if each.is_open]

@@ -21,7 +21,7 @@ def correlation_id(record: Record) -> bytes | None:
 class Outbox:
     """Sends without waiting, until `confirm`. It connects at the first message, or at `connect`.
 
-    Where galleries share a thread, `has_confirmed` never waits long: a slow topic must hold up only its own gallery.
+    Galleries share a thread, so `has_confirmed` never waits long: a slow topic must hold up only its own gallery.
     """
 
     def __init__(self, producer: SharedProducer, gallery: GalleryState) -> None:
@@ -29,7 +29,6 @@ class Outbox:
         self._deliveries = Deliveries(producer)
         self._rejected = gallery.topics.rejected
         self._metrics = gallery.metrics
-        self._fleet = gallery.fleet
 
     @property
     def sent(self) -> int:
@@ -52,7 +51,7 @@ class Outbox:
         """A `message` of bytes is sent as it is."""
         value = message if isinstance(message, bytes) else codec.encode(message, as_json)
         headers = [] if correlation_id is None else [(codec.CORRELATION_ID, correlation_id)]
-        if self.under_way >= _MOST_UNDER_WAY and self._fleet.galleries > 1:
+        if self.under_way >= _MOST_UNDER_WAY:
             self._make_room(topic)
         self._deliveries.send(topic, value, key=key, partition=partition, headers=headers)
 
@@ -72,10 +71,7 @@ class Outbox:
 
     def has_confirmed(self, count: int, patience: float) -> bool:
         """Whether Kafka holds the first `count` messages. It raises as `confirm` does."""
-        if self._fleet.galleries > 1:
-            return self._deliveries.wait(count, patience)
-        self.confirm()
-        return True
+        return self._deliveries.wait(count, patience)
 
     def _make_room(self, topic: str) -> None:
         if not self._deliveries.wait(self.sent - _MOST_UNDER_WAY + 1, _STALLED_SECONDS):

@@ -1,32 +1,30 @@
 """Keeps the gauges, and the worker's entry in the registry, up to date."""
 
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 
 import numpy as np
 
 from faceleaf.admin.status import Status, read_status
+from faceleaf.errors import FaceleafError
 from faceleaf.kafka import Cluster
 from faceleaf.replica.replica import Replica
 from faceleaf.store import registry, safety
 from faceleaf.store.registry import WorkerReport
 from faceleaf.telemetry.logs import log
 from faceleaf.telemetry.metrics import Metrics
+from faceleaf.worker.fleet import take_over_if_free
 from faceleaf.worker.gallery_state import GalleryState
-from faceleaf.worker.takeover import take_over_if_free
+from faceleaf.worker.periodic import Wake
 
-_LOOK_SECONDS = 0.25
-_REPORT_SECONDS = 2.0
-_LONGEST_LOOK_SECONDS = 3.0
-_MOST_EXTRA_SECONDS = 4  # between the reports of a worker with many galleries
+REPORT_SECONDS = 3.0  # half the time for which the registry keeps a report
 _LONGEST_BETWEEN_READINGS = 20.0  # they lapse after 30
-_RETENTION_SECONDS = 60.0
 _QUANTILES = (0.5, 0.99, 1.0)
 
 
 class Reporter:
-    """Reports every two to six seconds, and at once when the worker becomes ready or stops being so."""
+    """Reports every three seconds, and at once when the worker becomes ready or stops being so."""
 
     def __init__(
         self,
@@ -39,39 +37,40 @@ class Reporter:
         self._cluster = cluster
         self._gallery = gallery
         self._describe = describe
-        self._reported: WorkerReport | None = None
-        self._was_ready = False
-        self._report_at = self._read_at = self._retention_at = -inf
+        self._store = gallery.metadata.current().store  # the registry outlives an epoch
+        self._seen: WorkerReport | None = None
+        self.report_wanted, self.gauges_wanted = Wake(), Wake()
 
-    def step(self) -> float:
-        now, report = time.monotonic(), self._describe()
-        if report.ready != self._was_ready:
-            self._was_ready = report.ready
+    def look(self) -> None:
+        """Wakes the steps below if the worker's state has changed. It waits for nothing."""
+        before, report = self._seen, self._describe()
+        self._seen = report
+        if report.ready != bool(before and before.ready):
             if report.ready:
-                log.info("ready")
+                log.info("ready", gallery=self._gallery.name)
             else:
-                log.info("not ready", cause=report.doing)
-        pace, has_changed = self._gallery.fleet.pace, self._reported is None or _differs(report, self._reported)
-        look_in = min(_LOOK_SECONDS * (pace if report.ready else 1), _LONGEST_LOOK_SECONDS)
-        if now + look_in / 2 >= self._report_at or has_changed:
-            self._report(report, extra := min(int(pace) - 1, _MOST_EXTRA_SECONDS))
-            self._report_at = now + _REPORT_SECONDS + extra
-        if now >= self._read_at or has_changed:
-            self._read_gauges()
-            self._read_at = now + min(_REPORT_SECONDS * pace, _LONGEST_BETWEEN_READINGS)
-        if now >= self._retention_at:
-            self._retention_at = now + _RETENTION_SECONDS * pace
-            events = self._gallery.topics.events
-            self._gallery.metrics.retention.set(int(self._cluster.configs([events])[events]["retention.ms"]) / 1000)
-        return look_in
+                log.info("not ready", cause=report.doing, gallery=self._gallery.name)
+        if not before or (report.doing, report.takes_requests) != (before.doing, before.takes_requests):
+            self.report_wanted.set()
+            self.gauges_wanted.set()
 
-    def _report(self, report: WorkerReport, extra_seconds: int) -> None:
-        registry.report(self._gallery.metadata.current().store, report, extra_seconds)
-        self._reported = report
+    def report(self) -> float:
+        report = self._describe()
+        registry.report(self._gallery.metadata.current().store, report)
         if report.role != "ingest" and not self._gallery.is_ours():
             take_over_if_free(self._cluster, self._gallery)
+        return REPORT_SECONDS
 
-    def _read_gauges(self) -> None:
+    def sign_off(self) -> None:
+        with suppress(FaceleafError):
+            registry.sign_off(self._store, self._describe().name)
+
+    def read_retention(self) -> float:
+        events = self._gallery.topics.events
+        self._gallery.metrics.retention.set(int(self._cluster.configs([events])[events]["retention.ms"]) / 1000)
+        return inf
+
+    def read_gauges(self) -> float:
         store, metrics = self._gallery.metadata.current().store, self._gallery.metrics
         used, limit = self._redis_memory()
         self._gallery.why_redis_is_full = safety.why_full(used, limit)
@@ -80,10 +79,7 @@ class Reporter:
         _show_gallery(metrics, read_status(self._cluster, store, self._gallery.ends, (used, limit)))
         if replica := self._gallery.replica:
             _show_index(metrics, replica)
-
-
-def _differs(report: WorkerReport, other: WorkerReport) -> bool:
-    return (report.doing, report.takes_requests) != (other.doing, other.takes_requests)
+        return _LONGEST_BETWEEN_READINGS
 
 
 def _show_gallery(metrics: Metrics, status: Status) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from concurrent.futures import Future
 from math import inf
 from typing import NamedTuple
 
@@ -9,9 +10,8 @@ from faceleaf.kafka import GroupMember, KafkaFailure, SharedProducer, Stalls, To
 from faceleaf.telemetry.logs import about_gallery, log
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
+from faceleaf.worker.health import OUTAGES, Outages, note_progress
 from faceleaf.worker.outbox import Outbox
-from faceleaf.worker.retries import Owner, Retries
-from faceleaf.worker.supervisor import note_progress
 
 STALL_SECONDS = 30.0
 _STALL_CAUSES = "its broker is down, or a transaction is open on it"
@@ -65,20 +65,24 @@ class _Partitions:
 
 
 class Subscription:
-    """A handler's calls run in `with` on this. A failure there closes that handler alone, until its pause is over."""
+    """A handler's calls run in `with` on this. An outage there closes that handler alone, until its pause is over.
 
-    def __init__(self, part: str, handler: Handler, gallery: GalleryState, owner: Owner) -> None:
-        self.handler = handler
+    Any other error ends the subscription.
+    """
+
+    def __init__(self, part: str, handler: Handler, gallery: GalleryState) -> None:
+        self.part, self.handler = part, handler
+        self.ended = Future[None]()  # holds the fault, if there was one
         self.member: GroupMember | None = None  # once the open handler's topic is subscribed to
-        self.is_open = self.is_stopping = self.has_ended = False
+        self.is_open = self.is_stopping = False
         self.committed: dict[int, int] = {}
         self._opens_at = self._unreadable_at = self._trial_ends_at = -inf
         self._why_unreadable: str | None = None
         self._outbox: Outbox | None = None
         self._unconfirmed: _Checkpoint | None = None
         self._gallery = gallery
-        self._part, self._owner = part, owner
-        self._retries = Retries(part, owner)
+        self._outages = Outages(part, self.count_outage)
+        self._fault: Exception | None = None
         self._stalls: Stalls[int] | None = None
 
     @property
@@ -92,11 +96,27 @@ class Subscription:
 
     def is_due(self, now: float) -> bool:
         """To be opened. What it sent before must have its outcome first, or each try would add to that."""
-        return not self.is_open and now >= self._opens_at and not (self._outbox and self._outbox.under_way)
+        is_sending = self._outbox and self._outbox.under_way
+        return not (self.is_open or self.is_stopping or is_sending) and now >= self._opens_at
 
     def stop(self) -> None:
         """For any thread. The work in hand is left to the partitions' next owner."""
         self.is_stopping = True
+
+    def fail(self, fault: Exception) -> None:
+        self._fault, self.is_stopping = self._fault or fault, True
+
+    def end(self) -> None:
+        """The loop calls this last."""
+        with self:
+            self.close()
+        if fault := self._fault:
+            self.ended.set_exception(fault)
+        else:
+            self.ended.set_result(None)
+
+    def count_outage(self, part: str) -> None:
+        self._gallery.metrics.errors.labels(part).inc()
 
     def open(self, producer: SharedProducer) -> None:
         self.handler.outbox = self._outbox = Outbox(producer, self._gallery)
@@ -111,9 +131,9 @@ class Subscription:
     def report_stalls(self, now: float) -> None:
         with self as handler:
             for partition, offset in self._stalls.look(now).items() if self._stalls else ():
-                self._owner.count_outage(self._part)
+                self.count_outage(self.part)
                 place = f"partition {partition} of {handler.topic} does not get past offset {offset}"
-                log.error("a partition is stuck", part=self._part, cause=f"{place}: {_STALL_CAUSES}")
+                log.error("a partition is stuck", part=self.part, cause=f"{place}: {_STALL_CAUSES}")
 
     def confirmed_offsets(self, patience: float) -> dict[int, int]:
         """The latest that the handler was done with, and whose messages Kafka holds."""
@@ -133,7 +153,7 @@ class Subscription:
         with self:
             raise error
         now = time.monotonic()
-        if self._gallery.fleet.galleries > 1 and now < self._unreadable_at + 3 * _UNREADABLE_PAUSE:
+        if now < self._unreadable_at + 3 * _UNREADABLE_PAUSE:
             self._opens_at = now + _UNREADABLE_PAUSE
             self._why_unreadable, self._trial_ends_at = str(error), self._opens_at + _TRIAL_SECONDS
         self._unreadable_at = now
@@ -149,8 +169,11 @@ class Subscription:
         return self.handler
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
+        if isinstance(error, OUTAGES):
+            self._opens_at = time.monotonic() + self._outages.note(error)
+        elif isinstance(error, Exception):
+            self.fail(error)
         if isinstance(error, Exception):
             self.close()
-            self._opens_at = time.monotonic() + self._retries.pause_after(error)
         about_gallery.set(None)
         return isinstance(error, Exception)

@@ -18,9 +18,9 @@ from faceleaf.worker.alerts.cooldowns import ClaimThread, Cooldowns
 from faceleaf.worker.alerts.pictures import AlertPictures
 from faceleaf.worker.alerts.rechecks import Rechecks, Span
 from faceleaf.worker.alerts.rereader import Rereader
+from faceleaf.worker.fleet import earlier_offsets
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import IDLE_SECONDS, Handler
-from faceleaf.worker.takeover import earlier_offsets
 from faceleaf.worker.turns import Turns
 
 GRACE_SECONDS = 0.4  # that a sighting waits for the events before it, so that one just taken off a list raises nothing
@@ -137,7 +137,7 @@ class SightingHandler(Handler):
     def _check_held(self, watched: WatchedFaces, whole_at: float, now: float) -> None:
         due: list[_Held] = []
         excess = sum(held.size for held in self._held) - _MOST_HELD_BYTES
-        grace = 0 if -inf < whole_at < now - _FAR_BEHIND_SECONDS * self._gallery.fleet.pace else GRACE_SECONDS
+        grace = 0 if self._gallery.freshness.is_behind_since(now - _FAR_BEHIND_SECONDS) else GRACE_SECONDS
         while self._held and (self._held[0].read_at <= max(whole_at, now - grace) or excess > 0):
             due.append(self._held.popleft())
             excess -= due[-1].size

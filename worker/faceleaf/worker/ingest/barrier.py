@@ -4,7 +4,7 @@ Whatever was acknowledged before an event lies below the ends that Kafka reports
 ingest has reached such ends, the event's effect no longer depends on the order in which partitions were read.
 """
 
-from collections.abc import Callable
+from math import inf
 
 from faceleaf.admin.configuration import SettingsRecovery
 from faceleaf.admin.recorder import Recorder
@@ -12,19 +12,17 @@ from faceleaf.kafka import Cluster, SharedProducer
 from faceleaf.store.ordering.rules import Outcome
 from faceleaf.store.ordering.sequencer import Progress, Sequencer
 from faceleaf.worker.gallery_state import GalleryState
+from faceleaf.worker.ingest.events import EventHandler
 from faceleaf.worker.ingest.lookahead import Lookahead
 
-_IDLE_SECONDS = 1.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.25
 
 
 class Barrier:
     """Takes the sequencer's steps on a thread of the worker. Ingest wakes it after each batch."""
 
-    def __init__(
-        self, cluster: Cluster, gallery: GalleryState, producer: SharedProducer, is_held_up: Callable[[], bool]
-    ) -> None:
-        self._is_held_up = is_held_up  # whether a full Redis keeps ingest from going on
+    def __init__(self, cluster: Cluster, gallery: GalleryState, producer: SharedProducer, events: EventHandler) -> None:
+        self._events = events
         self._cluster = cluster
         self._gallery = gallery
         self._recorder = Recorder(cluster.settings, producer)
@@ -39,22 +37,21 @@ class Barrier:
     def step(self) -> float:
         """Returns the seconds until the next is due."""
         store = self._gallery.metadata.current().store
-        self._settings_recovery.head(
-            store, pace := self._gallery.fleet.pace
-        )  # or faces could expire by an outdated lifetime
+        self._settings_recovery.head(store)  # or faces could expire by an outdated lifetime
+        self._events.is_check_wanted = True
         if self._sequencer is None or self._sequencer.store is not store:
             self._sequencer = Sequencer(store, self._record)
-        if self._is_held_up():
-            spared = self._lookahead.spared(store, stay_connected=self._gallery.fleet.galleries == 1)
+        if self._events.is_held_up:
+            spared = self._lookahead.spared(store, stay_connected=False)
         else:
             spared = None
             self._lookahead.close()
         progress = self._sequencer.step(self._read_ends, spared)
         pause, self._pause = self._pause, _FIRST_PAUSE
         if progress is Progress.BLOCKED:
-            self._pause = min(2 * pause, _LONGEST_PAUSE * pace)
+            self._pause = min(2 * pause, _LONGEST_PAUSE)
             return pause
-        return _IDLE_SECONDS * pace if progress is Progress.IDLE else 0
+        return inf if progress is Progress.IDLE else 0
 
     def _read_ends(self) -> dict[int, int]:
         # The partitions are asked for each time: an earlier event may be on one that was just added.

@@ -33,7 +33,6 @@ class EventHandler(Handler):
         self.topic = gallery.topics.events
         self.group = gallery.fleet.group(self.topic)
         self._cluster = cluster
-        self._fleet = gallery.fleet
         self._metrics = gallery.metrics
         self._metadata = gallery.metadata
         self._wake_barrier = wake_barrier
@@ -42,6 +41,7 @@ class EventHandler(Handler):
         self._held_up: dict[int, deque[Batch]] = {}  # by a full Redis; their partitions are paused
         self._unconfirmed: list[Batch] = []  # behind rejections that Kafka is slow to confirm; likewise paused
         self._beat_at = 0.0
+        self.is_check_wanted = True
 
     @property
     def is_held_up(self) -> bool:
@@ -105,14 +105,14 @@ class EventHandler(Handler):
         # A transaction's marker moves a partition on without a record, and the barrier waits for it.
         if marked := [part for part, at in self._positions.items() if self._end(part, []) > at.offset]:
             self.submit({partition: [] for partition in marked})
-        if now >= self._beat_at:
-            self._beat_at = now + _BEAT_SECONDS * (1 if self._held_up else self._fleet.pace)
+        if now >= self._beat_at and (self.is_check_wanted or self._held_up):
+            self._beat_at, self.is_check_wanted = now + _BEAT_SECONDS, False
             self._retry_held_up()
             stored = self._read_positions()  # so that a rollback is noticed on an idle topic too
             self._read_again(
                 {part for part, at in self.committable().items() if stored.get(part, Position()).offset < at}
             )
-        return self._beat_at - now
+        return self._beat_at - now if now < self._beat_at else _BEAT_SECONDS
 
     def committable(self) -> dict[int, int]:
         held = {batch.partition: batch.start for batch in reversed(self._unconfirmed)}

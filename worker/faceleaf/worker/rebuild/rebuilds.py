@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from math import inf
 from typing import NamedTuple
 
 from faceleaf.local.child import Child
@@ -14,16 +15,14 @@ from faceleaf.settings import Settings
 from faceleaf.store import Store, rebuild_trigger
 from faceleaf.telemetry.logs import log
 from faceleaf.telemetry.metrics import Metrics
+from faceleaf.worker.health import Backoff
 from faceleaf.worker.rebuild import lease
 from faceleaf.worker.rebuild.builder import REST
 from faceleaf.worker.rebuild.builder_process import OUTAGE_STATUS
 from faceleaf.worker.rebuild.job import Job
 from faceleaf.worker.turns import Turns
 
-_IDLE_POLL = 1.0
 _BUSY_POLL = 0.25
-_FIRST_PAUSE = 2.0
-_LONGEST_PAUSE = 600.0
 # Each further thread would reserve buffers, which count against the builder's cap on memory.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
@@ -44,9 +43,9 @@ class Rebuilds:
         self._settings = settings
         self._metadata = metadata
         self._running: _Running | None = None
-        self._pause, self._paused_until = _FIRST_PAUSE, 0.0
+        self._backoff, self._paused_until = Backoff(2, 600), 0.0
 
-    def poll(self, pace: float = 1) -> float:
+    def poll(self) -> float:
         """Start a builder, or report on one that has ended. Returns the seconds until the next call is of use."""
         if self._turns.is_waiting(self):
             return _BUSY_POLL
@@ -59,7 +58,7 @@ class Rebuilds:
         finally:
             if not (is_busy := self._running or self._turns.is_waiting(self)):
                 self._turns.leave(self)
-        return _BUSY_POLL if is_busy else _IDLE_POLL * pace
+        return _BUSY_POLL if is_busy else inf
 
     def close(self) -> None:
         self._turns.leave(self)
@@ -104,10 +103,9 @@ class Rebuilds:
         elif said:
             self._metrics.rebuilds.labels("ok").inc()
             log.info("rebuilt", generation=int(said), seconds=round(seconds, 2))
-            self._pause = _FIRST_PAUSE
+            self._backoff.reset()
 
     def _failed(self, status: int | None, cause: str, rest: float = 0) -> None:
         self._metrics.rebuilds.labels("failed").inc()
         log.error("the rebuild failed; the old generation serves on", status=status, cause=cause)
-        self._paused_until = time.monotonic() + max(self._pause, rest)
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        self._paused_until = time.monotonic() + max(self._backoff.next_pause(), rest)

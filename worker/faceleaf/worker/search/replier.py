@@ -10,16 +10,15 @@ from typing import NamedTuple
 
 from faceleaf import limits
 from faceleaf.errors import FaceleafError, Overloaded, Unavailable
-from faceleaf.kafka import Cluster, Headers, Outcome, Producer, open_producer
+from faceleaf.kafka import Cluster, Headers, Outcome, Producer
 from faceleaf.protocol import codec
 from faceleaf.protocol.replies import Failure
 from faceleaf.query.failures import failure_of
-from faceleaf.settings import Settings
 from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker.gallery_state import GalleryState
+from faceleaf.worker.periodic import Wake
 from faceleaf.worker.request_memory import Allowance
 from faceleaf.worker.search.jobs import Job
-from faceleaf.worker.supervisor import Wake
 
 _LONGEST_TOPIC = 249
 _REPLY_OVERHEAD = 512
@@ -27,11 +26,6 @@ _LARGE_REPLY = 64 * 1024
 _IDLE_SECONDS = 60.0
 
 _Reply = tuple[bytes, Headers]
-
-
-def open_reply_producer(settings: Settings) -> Producer:
-    """A reply is useless after its caller's timeout, so it is not worth long retries. A repeat does no harm."""
-    return open_producer(settings, idempotent=False, delivery_seconds=10, most_unsent_bytes=32 * 2**20)
 
 
 class _Unaddressed(NamedTuple):

@@ -4,6 +4,7 @@ import time
 from concurrent.futures import Executor
 
 from faceleaf.kafka import Cluster, Record
+from faceleaf.worker.fleet import earlier_offsets
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import IDLE_SECONDS, Handler
 from faceleaf.worker.search.answering import Answerer, LongScans
@@ -13,7 +14,6 @@ from faceleaf.worker.search.jobs import Job
 from faceleaf.worker.search.queue import DeadlineQueue
 from faceleaf.worker.search.standby import Standby
 from faceleaf.worker.search.waiting import WaitingList
-from faceleaf.worker.takeover import earlier_offsets
 
 _TURN_SECONDS = 0.005  # of answering, before the thread fetches again and serves the other galleries
 _DRAIN_SECONDS = 5.0

@@ -34,9 +34,9 @@ class Standby:
     def step(self, is_member: bool) -> float:
         now = time.monotonic()
         if self._gallery.is_recent():
-            rest = _EVERY_SECONDS * self._gallery.fleet.pace
-            self._active, self._missed, self._ask_at = False, None, now + rest + _GRACE_SECONDS
-            return rest
+            self._active, self._missed, self._ask_at = False, None, inf
+            return inf
+        self._ask_at = now + _GRACE_SECONDS if self._ask_at == inf else self._ask_at
         if now >= self._ask_at and self._gallery.log_tailer.has_loaded:
             self._ask_at = now + 1
             self._missed = self._missed or self._gallery.ends
@@ -46,7 +46,7 @@ class Standby:
     def _another_can_answer(self, is_member: bool, now: float) -> bool:
         try:
             store = self._gallery.metadata.current().store
-            if now - self._gallery.log_tailer.heard_at < _CUT_OFF_SECONDS * self._gallery.fleet.pace:
+            if now - self._gallery.log_tailer.heard_at < _CUT_OFF_SECONDS:
                 others = [other for other in registry.workers(store) if other.name != self._name]
                 missing, own = registry.missing_slices(others), self._gallery.fleet.part
                 return own not in missing.get(own.of, [own]) or not all(missing.values())

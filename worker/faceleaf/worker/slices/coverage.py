@@ -7,9 +7,8 @@ from faceleaf.admin import topics
 from faceleaf.kafka import Cluster
 from faceleaf.store import Store, registry
 from faceleaf.worker.gallery_state import GalleryState
-from faceleaf.worker.supervisor import Wake
+from faceleaf.worker.periodic import Wake
 
-_EVERY_SECONDS = 1.0
 _LEAST_GAP_SECONDS = 0.1
 
 
@@ -47,4 +46,4 @@ class Coverage:
         self.is_whole, self.another_set_serves = of in whole, bool(whole - {of})
         self.absent, self.looked_at = frozenset(range(1, of + 1)) - present, began
         self.make_topic()
-        return _EVERY_SECONDS * self._gallery.fleet.pace
+        return inf
