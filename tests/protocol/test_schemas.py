@@ -39,6 +39,7 @@ SENT = {
     "rejection.json": events.Rejection,
     "alert.json": alerts.Alert,
     "alert.json#/definitions/sighting": alerts.Sighting,
+    "alert.json#/definitions/verdict": alerts.Verdict,
 }
 
 # A value of each type, and both sides of each limit. No 2.0: JSON Schema calls that an integer, and workers do not.

@@ -19,7 +19,7 @@ from tests.protocol.contract import ENCODINGS, decode, encode, golden, validator
 
 FACELEAF = [sys.executable, "-m", "faceleaf"]
 CREATE = "create --dim 4 --metric cosine --model example-4 --max-distance 0.5 --min-quality 0.25 --partitions 2"
-VARYING = ("took_ms", "generation", "alert_id", "message", "topic", "behind_ms", "at", "checksums")
+VARYING = ("took_ms", "generation", "alert_id", "message", "topic", "behind_ms", "at", "as_of", "checksums")
 PATIENT = {"timeout_ms": 60_000}
 
 

@@ -8,6 +8,7 @@ MAX_ARRAY = 4096  # messages in one record
 MAX_RECORD_BYTES = 1_000_000  # under Kafka's default for a record batch
 MAX_NAME = 256  # characters of an id, person, camera, model, or tag key or value
 MAX_REF = 2048  # characters
+MAX_NOTE = 1000  # characters, with a verdict
 MAX_THUMBNAIL_BYTES = 8192
 MAX_TAGS = 32
 MAX_FILTER_VALUES = 1000

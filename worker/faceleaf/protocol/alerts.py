@@ -1,8 +1,8 @@
-"""The alert that a watched person, or a stranger, was seen."""
+"""The alert that a watched person, or a stranger, was seen, and what operators decide about it."""
 
 from msgspec import Struct
 
-from faceleaf.protocol.events import Upsert
+from faceleaf.protocol.events import HexVersion, Upsert, VerdictName
 from faceleaf.protocol.fields import WATCHLIST_TAG
 from faceleaf.protocol.replies import Match
 
@@ -23,6 +23,25 @@ class Sighting(Struct):
         return cls(*(getattr(seen, field) for field in cls.__struct_fields__))
 
 
+class Verdict(Struct):
+    verdict: VerdictName
+    by: str | None
+    at: int
+    note: str | None
+
+
+class Exclusion(Struct):
+    """A look-alike who raises no alerts for one person, or for one watched face without a name."""
+
+    alert_id: str  # of the alert that was marked wrong
+    person: str | None
+    id: str  # of the face that it matched
+    camera: str | None
+    seen_at: int | None
+    by: str | None
+    at: int  # when it was marked wrong
+
+
 class Alert(Struct):
     alert_id: str  # the same whenever this alert is repeated
     sighting: Sighting
@@ -31,6 +50,14 @@ class Alert(Struct):
     behind_ms: int = 0
     rule: str | None = None  # the rule that raised it
     nearer: Match | None = None  # another named person whom the sighting resembles more
+    # The version of the last event that its worker had, in hexadecimal. Later events may rename or erase its people.
+    as_of: HexVersion | None = None
+    verdict: Verdict | None = None  # only in the history
+
+    @property
+    def time(self) -> int | None:
+        """When the face was seen, unless the camera gave no time or one in the future."""
+        return min(filter(None, (self.sighting.seen_at, self.at)), default=None)
 
     @property
     def face_id(self) -> str | None:

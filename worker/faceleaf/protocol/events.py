@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, cast
+from typing import Annotated, Any, Literal, NamedTuple, cast, get_args
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import asdict, astuple
 from numpy.typing import NDArray
 
@@ -19,6 +19,10 @@ from faceleaf.protocol.replies import brief
 
 WATCHLIST_TAG = fields.WATCHLIST_TAG
 UPDATABLE = ("tags", "ref", "camera", "seen_at", "expires_at")
+
+VerdictName = Literal["seen", "right", "wrong"]
+VERDICTS: tuple[VerdictName, ...] = get_args(VerdictName)
+HexVersion = Annotated[str, Meta(pattern="^([0-9a-f]{2})*$", max_length=40)]
 
 
 class Upsert(UpsertFields, gc=False):
@@ -136,6 +140,50 @@ class Watch(_WatchlistChange):
 
 class Unwatch(_WatchlistChange):
     """Takes a person or a face off a list. With no `watchlist`, off every list."""
+
+
+class GiveVerdict(Struct):
+    """Marks an alert. With no `verdict`, takes its mark off."""
+
+    alert_id: str
+    verdict: VerdictName | None = None
+    note: str | None = None
+    by: str | None = None
+    add_face: bool | None = None  # stores the sighting as one more face of the person
+
+    def __post_init__(self) -> None:
+        fields.face_id(self.alert_id, "alert_id")
+        fields.text(self.note or "", "note", limits.MAX_NOTE)
+        fields.text(self.by or "", "by")
+        if self.add_face and self.verdict != "right":
+            raise BadField("`add_face` goes only with the verdict `right`")
+
+
+class Exclude(Struct):
+    """Follows the verdict `wrong`, and is written by Faceleaf itself. It lets a replay find the look-alike's vector."""
+
+    alert_id: str
+    vector: Any
+    id: str
+    as_of: HexVersion  # the version at which `person` and `id` stood for whom the alert matched
+    person: str | None = None
+    camera: str | None = None
+    seen_at: int | None = None
+
+    def __post_init__(self) -> None:
+        fields.face_id(self.alert_id, "alert_id")
+        fields.face_id(self.id)
+        self.person = None if self.person is None else fields.name(self.person, "person")
+        fields.text(self.camera or "", "camera")
+
+
+class Forget(Struct):
+    """Removes the face that an alert's camera saw: its vector, its picture and its exclusion. The alert stays."""
+
+    alert_id: str
+
+    def __post_init__(self) -> None:
+        fields.face_id(self.alert_id, "alert_id")
 
 
 Event = Upsert | Delete | Label | Update | Rename | Erase | Watch | Unwatch

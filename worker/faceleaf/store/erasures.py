@@ -60,6 +60,10 @@ class Digests:
     def of_id(self, face_id: str) -> bytes:
         return self._of_subject(face_id, None)
 
+    def of_sighting(self, alert_id: str) -> bytes:
+        """Marks the sighting of this alert as forgotten, with its exclusion."""
+        return self._digest(_pack((None, None, alert_id)).ljust(FINGERPRINT_SIZE + 1))
+
     # The three kinds of content never meet: only a vector's has a fingerprint's length, and no array starts with 0.
     def _of_name(self, name: bytes) -> bytes:
         return self._digest(b"\0" + name)
