@@ -9,6 +9,8 @@ BLOCKS = {
     ("configuration.md", "fixed"): settings.fixed,
     ("configuration.md", "adjustable"): settings.adjustable,
     ("webhooks.md", "webhook"): settings.webhook,
+    ("webhooks.md", "notification"): settings.notification,
+    ("webhooks.md", "destination"): settings.destination,
     ("errors.md", "errors"): errors.reference,
     ("metrics.md", "metrics"): metrics.reference,
     ("http-reference.md", "endpoints"): endpoints.reference,

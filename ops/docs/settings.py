@@ -7,7 +7,7 @@ from pydantic import SecretStr
 from benchmarks.report import table
 from faceleaf.cli.commands import create
 from faceleaf.protocol.gallery import FIXED_AT_CREATION, GallerySettings
-from faceleaf.settings import Settings, Webhook
+from faceleaf.settings import Destination, Notification, Settings, Webhook
 from ops.docs.commands import as_markdown
 
 
@@ -16,7 +16,15 @@ def process():
 
 
 def webhook():
-    return _fields(Webhook)
+    return _fields(Webhook, without=Destination.model_fields)
+
+
+def notification():
+    return _fields(Notification, without=Destination.model_fields)
+
+
+def destination():
+    return _fields(Destination)
 
 
 def fixed():
@@ -27,8 +35,9 @@ def adjustable():
     return _gallery(name for name in GallerySettings.model_fields if name not in FIXED_AT_CREATION)
 
 
-def _fields(model):
-    rows = [[f"`{name}`", _default(field), _meaning(field)] for name, field in model.model_fields.items()]
+def _fields(model, without=()):
+    shown = {name: field for name, field in model.model_fields.items() if name not in without}
+    rows = [[f"`{name}`", _default(field), _meaning(field)] for name, field in shown.items()]
     return table(["Setting", "Default", "Meaning"], rows)
 
 

@@ -242,6 +242,8 @@ def alerts():
     yield graph("Checked while behind", "Each is checked again once its worker has caught up.", "ops", behind).min(0)
     failures = {"retried: {{part}}": rate("errors_total", "part"), "replies dropped": rate("replies_dropped_total")}
     yield graph("Failures", "Of Kafka or Redis, and replies that could not be sent.", "ops", failures).min(0)
+    waiting = {"{{destination}}": highest("destination_backlog", "destination")}
+    yield graph("Undelivered alerts", "Alerts that wait for each webhook and notification.", "short", waiting, span=24)
 
 
 def memory():

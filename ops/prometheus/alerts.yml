@@ -129,6 +129,24 @@ groups:
           summary: 10% of the watchlist alerts of {{ $labels.gallery }} take over {{ $value | humanizeDuration }}.
           runbook_url: docs/runbooks.md#late-alerts
 
+      - alert: FaceleafDeliveryStuck
+        expr: max by (gallery, destination) (faceleaf_destination_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The alerts of {{ $labels.gallery }} are not reaching {{ $labels.destination }}.
+          runbook_url: docs/runbooks.md#undelivered-alerts
+
+      # The count is the gallery's and not a worker's, so it is compared across workers that come and go.
+      - alert: FaceleafAlertsSetAside
+        expr: |
+          max by (gallery, destination) (faceleaf_destination_set_aside)
+          > min by (gallery, destination) (min_over_time(faceleaf_destination_set_aside[15m]))
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} refused an alert of {{ $labels.gallery }}, and will not get it."
+          runbook_url: docs/runbooks.md#undelivered-alerts
+
       # An overloaded worker still answers each request quickly; the delay then shows in the queue.
       - alert: FaceleafSlowSearch
         expr: |

@@ -262,6 +262,29 @@ tests:
       - {eval_time: 270m, expr: *IdentificationDrop, exp_samples: *faces}
       - {eval_time: 340m, expr: *IdentificationDrop}
 
+  - name: DeliveryStuck
+    interval: 1m
+    input_series:
+      # One failed attempt at 5 minutes, and then an outage.
+      - {series: 'faceleaf_destination_up{gallery="faces", destination="desk"}', values: 1x4 0 1x4 0x9 1x20}
+      - {series: 'faceleaf_destination_up{gallery="other", destination="desk"}', values: 1x40}
+    promql_expr_test:
+      - eval_time: 5m
+        expr: &DeliveryStuck count by (gallery) (ALERTS{alertname="FaceleafDeliveryStuck", alertstate="firing"})
+      - {eval_time: 13m, expr: *DeliveryStuck, exp_samples: *faces}
+      - {eval_time: 25m, expr: *DeliveryStuck}
+
+  - name: AlertsSetAside
+    interval: 1m
+    input_series:
+      - {series: 'faceleaf_destination_set_aside{gallery="faces", destination="desk"}', values: 3x10 4x40}
+      - {series: 'faceleaf_destination_set_aside{gallery="other", destination="desk"}', values: 7x50}
+    promql_expr_test:
+      - eval_time: 10m
+        expr: &AlertsSetAside count by (gallery) (ALERTS{alertname="FaceleafAlertsSetAside", alertstate="firing"})
+      - {eval_time: 12m, expr: *AlertsSetAside, exp_samples: *faces}
+      - {eval_time: 30m, expr: *AlertsSetAside}
+
   - name: LateAlerts
     interval: 1m
     input_series:

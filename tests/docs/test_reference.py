@@ -8,7 +8,7 @@ from pydantic import SecretStr
 from benchmarks.report import DOCS
 from faceleaf.cli.commands import configure, create
 from faceleaf.protocol.gallery import FIXED_AT_CREATION, GallerySettings
-from faceleaf.settings import Settings, Webhook
+from faceleaf.settings import Notification, Settings, Webhook
 from ops.docs.blocks import stale_blocks
 
 
@@ -25,7 +25,7 @@ def test_the_generated_references_are_up_to_date():
 
 
 def test_every_setting_is_described():
-    for model in (Settings, Webhook, GallerySettings):
+    for model in (Settings, Webhook, Notification, GallerySettings):
         assert [name for name, field in model.model_fields.items() if not field.description] == []
 
 

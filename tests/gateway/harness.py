@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import sys
 from contextlib import closing, contextmanager
@@ -175,7 +176,10 @@ def next_event(response):
 
 
 class Receiver(BaseHTTPRequestHandler):
-    """Of webhooks: /ok, /flaky fails twice, /moved redirects to /elsewhere, and /dead hangs until it is revived."""
+    """Of webhooks: /ok, /flaky fails twice, /moved redirects to /elsewhere, and /dead hangs until it is revived.
+
+    A body that has `answer-` and a status in it gets that status.
+    """
 
     def do_POST(self):
         server, path = self.server, self.path.partition("?")[0]
@@ -184,7 +188,9 @@ class Receiver(BaseHTTPRequestHandler):
         if path == "/dead" and not server.revived.is_set():
             server.released.wait()
             return
-        self.send_response(307 if path == "/moved" else 500 if path == "/flaky" and len(calls) < 3 else 204)
+        status = 307 if path == "/moved" else 500 if path == "/flaky" and len(calls) < 3 else 200
+        asked = re.search(rb"answer-([0-9]{3})", calls[-1][1])
+        self.send_response(int(asked[1]) if asked else status)
         self.send_header("Location", "/elsewhere")
         self.end_headers()
 

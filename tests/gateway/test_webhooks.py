@@ -10,7 +10,6 @@ from contextlib import ExitStack
 import pytest
 
 from faceleaf.errors import SetupError
-from faceleaf.gateway.webhooks import pause_after
 from faceleaf.settings import Settings
 from tests.gateway.harness import GatewayProcess, receiver
 from tests.harness import wait_for
@@ -55,7 +54,7 @@ def test_alerts_are_delivered_signed_once_and_in_order_whatever_other_receivers_
         for gateway in gateways:
             gateway.stop()
         logs = "".join(gateway.log.read_text() for gateway in gateways)
-        assert "webhook failed" in logs and "hush" not in logs and SECRET not in logs
+        assert "delivery failed" in logs and "hush" not in logs and SECRET not in logs
         alert("d")  # while no gateway runs
         server.revived.set()
         running.enter_context(GatewayProcess(gallery, env=env))
@@ -63,16 +62,13 @@ def test_alerts_are_delivered_signed_once_and_in_order_whatever_other_receivers_
         assert (server.ids("/ok"), server.ids("/dead")[-4:]) == (list("abcd"), list("abcd"))
 
 
-def test_the_pause_doubles_up_to_half_a_minute():
-    assert [pause_after(failures) for failures in (1, 2, 3, 10**6)] == pytest.approx([0.5, 1, 2, 30], rel=0.21)
-
-
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
         ({"url": "http://desk.example/hush"}, "https beyond loopback"),
         ({"url": "file:///hush"}, "must look like"),
-        ({"url": "https://user:hush@desk.example"}, "must look like"),
+        ({"url": "https://user:hush@desk.example", "headers": {"authorization": "Bearer hush"}}, "either"),
+        ({"headers": {"Authorization": "Bearer hush\r\nHost: other"}}, "one line"),
         ({"url": "https://desk.example:hush"}, "must look like"),
         ({"secret": "hush"}, "at least 16"),
         ({"secret": "whsec_hushhushhush"}, "at least 16"),

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tempfile import TemporaryDirectory
 
 from faceleaf.index import train_index, warm_up
-from faceleaf.local import KafkaServer, RedisServer
+from faceleaf.local import KafkaServer, RedisServer, program
 from tests.harness import random_faces
 
 
@@ -26,7 +26,8 @@ def compile_modules():
 if __name__ == "__main__":
     with ThreadPoolExecutor() as pool:
         fetches = pool.map(fetch, [KafkaServer, RedisServer])
+        programs = pool.map(program, ["mosquitto", "nginx"])
         pool.submit(compile_modules)
         warm_up()
         train_index(random_faces(3000, 32), "cosine")
-        list(fetches)
+        list(fetches), list(programs)

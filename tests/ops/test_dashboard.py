@@ -15,6 +15,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
 from faceleaf.local import Child, free_port, program
+from faceleaf.store import Store, destinations
 from faceleaf.telemetry import metrics
 from ops.grafana import dashboard
 from tests.harness import random_faces, wait_for
@@ -73,6 +74,7 @@ class Prometheus(Child):
 @pytest.fixture(scope="module")
 def prometheus(new_module_gallery, tmp_path_factory):
     gallery = new_module_gallery().create(partitions=2, max_distance=0.5, calibrated_faces=100)
+    destinations.write(Store.open(gallery.settings), destinations.DestinationReport("desk", time.time(), {0: 0}))
     workers = [gallery.serve(wait=False) for _ in range(2)]
     for worker in workers:
         worker.wait_ready()
@@ -185,6 +187,7 @@ def test_no_label_comes_from_a_message(prometheus):
             "cause",
             "source",
             "quantile",
+            "destination",
             "le",
         }
         assert USERS_TEXT not in page

@@ -14,48 +14,81 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from faceleaf.errors import SetupError
 
 GALLERY_NAME = r"^[a-z0-9][a-z0-9-]{0,62}$"
-_LOOPBACK = r"localhost|::1|127(\.[0-9]+){3}"
 
 KafkaClient = Literal["librdkafka", "kafka-python"]
 Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "GSSAPI", "AWS_MSK_IAM"]
 
 
-class Webhook(BaseModel):
-    """Where gateways deliver a gallery's alerts."""
+def is_loopback(host: str) -> bool:
+    return bool(re.fullmatch(r"localhost|::1|127(\.[0-9]+){3}", host))
+
+
+class Destination(BaseModel):
+    """Somewhere that gateways deliver a gallery's alerts to."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    url: SecretStr = Field(description="Receives each alert as a JSON POST. Redirects are not followed")
-    secret: SecretStr = Field(
-        min_length=16, description="Signing key of 16 bytes or more: text, or `whsec_` and base64"
-    )
     gallery: str | None = Field(
         None, pattern=GALLERY_NAME, description="Whose alerts to send; if unset, the setting `gallery`"
     )
-    watchlists: list[str] = Field([], description="Send only the alerts of these watchlists; if unset, all")
-    ca_file: FilePath | None = Field(None, description="CA certificate (PEM) to trust, in place of the system's")
+    watchlists: list[str] = Field([], description="Send only the alerts of these watchlists, and of `rules`")
+    rules: list[str] = Field([], description="Send only the alerts of these rules, and of `watchlists`")
+    cameras: list[str] = Field([], description="Of those, send only these cameras' alerts. Shell patterns work")
+    ca_file: FilePath | None = Field(
+        None, description="For a webhook or MQTT: CA certificate (PEM) to trust, in place of the system's"
+    )
+
+
+class Notification(Destination):
+    """A chat, a phone or an MQTT broker."""
+
+    url: SecretStr = Field(description="An Apprise URL, or `mqtts://user:password@host:port/topic`")
+    pictures: bool = Field(True, description="Send the face that was seen, if the gallery keeps thumbnails")
+    allow_unencrypted: bool = Field(False, description="Allow a scheme such as `mqtt://` or `ntfy://` beyond loopback")
+
+
+class Webhook(Destination):
+    """A program that takes signed HTTP requests."""
+
+    url: SecretStr = Field(
+        description="Receives each alert as a JSON POST. A `user:password@` in it is sent as Basic authentication"
+    )
+    secret: SecretStr = Field(
+        min_length=16, description="Signing key of 16 bytes or more: `whsec_` and base64, or plain text"
+    )
+    headers: dict[str, SecretStr] = Field({}, description="More headers to send, such as `Authorization`")
     allow_http: bool = Field(False, description="Allow an unencrypted `http://` URL beyond loopback")
 
     @property
     def signing_key(self) -> bytes:
-        """Standard Webhooks writes a key as whsec_ and base64."""
+        """Standard Webhooks writes a key as whsec_ and base64, with or without its padding."""
         text = self.secret.get_secret_value()
-        return b64decode(text.removeprefix("whsec_"), validate=True) if text.startswith("whsec_") else text.encode()
+        if not text.startswith("whsec_"):
+            return text.encode()
+        bare = text.removeprefix("whsec_").rstrip("=")
+        return b64decode(bare + "=" * (-len(bare) % 4), validate=True)
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
         text = self.url.get_secret_value()
         try:
             url = urlsplit(text)
-            is_plain = re.fullmatch("[!-~]+", text) and url.port != 0 and url.username is None
+            is_plain = re.fullmatch("[!-~]+", text) and url.port != 0
         except ValueError:  # its text may quote a token
             is_plain = False
         if not (is_plain and url.scheme in ("http", "https") and url.hostname):
-            raise ValueError("url must look like https://host/path, in ASCII and with no user name")
-        if url.scheme == "http" and not (self.allow_http or re.fullmatch(_LOOPBACK, url.hostname)):
+            raise ValueError("url must look like https://host/path, in ASCII")
+        if url.scheme == "http" and not (self.allow_http or is_loopback(url.hostname)):
             raise ValueError("alerts name people, so url must be https beyond loopback, unless allow_http is set")
         if len(self.signing_key) < 16:
             raise ValueError("secret must have at least 16 bytes")
+        for name, value in self.headers.items():
+            if not (
+                re.fullmatch(r"[\w-]+", name, re.ASCII) and re.fullmatch("[!-~]+( +[!-~]+)*", value.get_secret_value())
+            ):
+                raise ValueError("a header's name must be one word, and its value one line of ASCII")
+            if name.lower() == "authorization" and url.username is not None:
+                raise ValueError("give either a user name in url or the header Authorization")
         return self
 
 
@@ -95,8 +128,24 @@ class Settings(BaseSettings):
     )
 
     webhooks: dict[Annotated[str, Field(pattern=GALLERY_NAME)], Webhook] = Field(
-        {}, description="Where gateways send alerts, by name"
+        {}, description="The programs that gateways send alerts to, by name"
     )
+    notifications: dict[Annotated[str, Field(pattern=GALLERY_NAME)], Notification] = Field(
+        {}, description="The chats, phones and MQTT brokers that gateways send alerts to, by name"
+    )
+    console_url: str | None = Field(
+        None, pattern=r"^https?://[^\s?#@]+$", description="The console's address, for the link in a notification"
+    )
+
+    @property
+    def destinations(self) -> dict[str, Destination]:
+        return {**self.webhooks, **self.notifications}
+
+    @model_validator(mode="after")
+    def _destinations_differ(self) -> Self:
+        if shared := self.webhooks.keys() & self.notifications.keys():
+            raise ValueError(f"a webhook and a notification are both named {min(shared)}")
+        return self
 
     @property
     def kafka_servers(self) -> list[str]:
@@ -151,7 +200,8 @@ class Settings(BaseSettings):
             raise SetupError(f"bad setting: {explain(error)}") from None
         except SettingsError:
             raise SetupError(
-                "bad setting: FACELEAF_KAFKA_OPTIONS and FACELEAF_WEBHOOKS must each be a JSON object"
+                "bad setting: FACELEAF_KAFKA_OPTIONS, FACELEAF_WEBHOOKS and FACELEAF_NOTIFICATIONS "
+                "must each be a JSON object"
             ) from None
 
 

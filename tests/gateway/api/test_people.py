@@ -2,10 +2,12 @@
 
 import json
 
+import msgspec
+
+from faceleaf.gateway.delivery import Deliverer
 from faceleaf.gateway.galleries import SharedRedis
-from faceleaf.gateway.webhooks import Deliverer
 from faceleaf.jobs.grouping import find_recent_groups
-from faceleaf.kafka import Record
+from faceleaf.protocol.alerts import Alert
 from faceleaf.settings import Webhook
 from tests.gateway.api.calls import JPEG, PICTURE, audited, near, new_face, new_person, raise_alert, vector
 from tests.gateway.harness import STREAM, next_event, receiver
@@ -53,14 +55,12 @@ def test_a_person_is_found_watched_renamed_exported_and_erased(api, key, gallery
     after = raise_alert(api, key, new_person(api, key, tags={"watchlist": "staff"}), camera=camera)
     with api.open("GET", "alerts", manage, headers=STREAM, after="0-0", camera=camera) as stream:
         assert next_event(stream)["data"] == after
-    waited = Record(gallery.topics.alerts, 0, 0, 0, None, json.dumps(alert).encode(), ())
     with receiver() as server:
         hook = Webhook(url=f"http://127.0.0.1:{server.server_port}/ok", secret="s" * 16)
         deliverer = Deliverer("late", hook, gallery.settings, gallery.cluster, SharedRedis(gallery.settings))
-        for value in (alert, after):
-            waited.value = json.dumps(value).encode()
-            assert deliverer._deliver(waited) is None
-        assert server.ids("/ok") == [after["alert_id"]]
+        for waited in (alert, after, after | {"at": alert["at"], "nearer": alert["match"]}):
+            deliverer.deliver(msgspec.convert(waited, Alert))
+        assert server.ids("/ok") == [after["alert_id"]] * 2 and json.loads(server.calls["/ok"][1][1])["nearer"] is None
     actions = [record["action"] for record in audited(api, key, person=new)]
     assert actions == ["erase", "view_person", "export", "view_alerts", "view_watchlists", "rename"]
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from redis.exceptions import ResponseError
 
-from faceleaf.admin import continuity, durability, topics
+from faceleaf.admin import continuity, destinations, durability, topics
 from faceleaf.admin.backup import last_export
 from faceleaf.admin.status import Status, read_status
 from faceleaf.errors import FaceleafError, SetupError, Unavailable
@@ -66,6 +66,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield from _check("Gallery", _gallery(status))
         yield from _check("Backup", _backup(cluster, store, status))
         yield from _check("Workers", workers(status, len(cluster.topic(Topics(store.gallery).search).partitions)))
+        if status.destinations:
+            yield from _check("Delivery", _delivery(status))
         yield from _check("Ingest", _ingest(status, lambda: read_status(cluster, store)))
 
 
@@ -75,6 +77,7 @@ def at_a_glance(status: Status, partitions: int) -> Notes:
         yield "fail", status.redis_full
     yield from ((level, f"Workers: {text}") for level, text in workers(status, partitions))
     yield from ((level, f"Gallery: {text}") for level, text in _gallery(status))
+    yield from ((level, f"Delivery: {text}") for level, text in destinations.problems(status.destinations))
     if status.lag > _LONG_LAG:
         yield "warn", f"Ingest: it is {status.lag:,} records behind"
 
@@ -255,6 +258,11 @@ def workers(status: Status, partitions: int) -> Notes:
     if (searchers := max(by_slice.values(), default=0)) > partitions:
         yield "warn", f"{searchers} share {_count(partitions, 'partition')} of requests, so some idle: add partitions"
     yield "ok", f"{len(reports)} ready"
+
+
+def _delivery(status: Status) -> Notes:
+    yield from destinations.problems(status.destinations)
+    yield "ok", f"alerts reach {_count(len(status.destinations), 'destination')}"
 
 
 def _ingest(first: Status, read: Callable[[], Status]) -> Notes:

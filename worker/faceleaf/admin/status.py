@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from faceleaf.admin.destinations import DestinationStatus, read_destinations
 from faceleaf.kafka.cluster import Cluster
 from faceleaf.protocol.gallery import GallerySettings, Topics
 from faceleaf.store import Store, rebuild_trigger, registry, safety
@@ -28,6 +29,7 @@ class Status:
     settings: GallerySettings
     workers: list[WorkerReport]
     missing_slices: list[str]  # without a ready worker, while no set of slices is whole
+    destinations: list[DestinationStatus]
 
 
 def read_status(
@@ -59,4 +61,5 @@ def read_status(
         settings=head.settings,
         workers=workers,
         missing_slices=lacking,
+        destinations=read_destinations(cluster, store),
     )

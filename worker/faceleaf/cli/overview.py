@@ -42,6 +42,7 @@ JOBS = {
         "status": "Show a gallery's size, lag, index and workers",
         "galleries": "List all galleries",
         "doctor": "Check the servers and workers, and name each fix",
+        "destinations": "Check the delivery of alerts to webhooks, chats and phones",
         "rejected": "Print the events that workers refused, and why",
         "map": "Plot the gallery, to find junk faces",
     },

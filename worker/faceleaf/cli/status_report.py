@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from faceleaf.admin.destinations import DestinationStatus
 from faceleaf.admin.status import Status
 from faceleaf.cli.output import printable
 from faceleaf.protocol.gallery import GallerySettings
@@ -22,6 +23,7 @@ def lines(status: Status, now: float, changes_a_second: float | None = None) -> 
         ("Rebuild", _rebuild(status)),
         ("Export", _ago(status.last_export_at, now) if status.last_export_at else "never"),
         *(("" if place else "Workers", line) for place, line in enumerate(_workers(status))),
+        *(("" if place else "Delivery", _destination(each)) for place, each in enumerate(status.destinations)),
     ]
     found = [printable(f"{name:<9}{text}") for name, text in rows]
     if status.missing_slices:
@@ -69,6 +71,12 @@ def _workers(status: Status) -> Iterator[str]:
         line += f"  generation {worker.generation}"
         line += f"  slice {worker.part}" if worker.slices > 1 else ""
         yield line + _recall(worker, status.settings.recall) + (f"  ({worker.doing})" if worker.doing else "")
+
+
+def _destination(each: DestinationStatus) -> str:
+    counts = f"{each.backlog:,} waiting, {each.failures:,} failed attempts, {each.set_aside:,} set aside"
+    cause = "no gateway delivers it" if each.state == "silent" else each.fault
+    return f"{each.name}  {each.state}  {counts}" + (f"  ({cause})" if cause else "")
 
 
 def _recall(worker: WorkerReport, target: float) -> str:

@@ -13,12 +13,12 @@ from faceleaf.gateway.grouping import Grouper
 from faceleaf.gateway.keys import Keyring
 from faceleaf.gateway.photos import Photos, PhotoSetup
 from faceleaf.gateway.throttles import Slots, Threads
-from faceleaf.gateway.webhooks import Deliverer
 from faceleaf.kafka import Cluster, open_producer
 from faceleaf.settings import Settings
+from faceleaf.telemetry.logs import log
 
 _THREADS = {"lookups": 16, "readings": 16, "jobs": 8, "grouping": 1, "unpacking": 2, "keys": 4}
-_JOIN_SECONDS = 12  # for a webhook's delivery in progress
+_JOIN_SECONDS = 12  # for a delivery in progress
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,18 @@ class Gateway:
         self.stream_slots = Slots("streams", *limits.STREAMS)
 
         self._start("keyring", self.keyring.follow, held)
-        for name, webhook in settings.webhooks.items():
-            self._start(f"webhook-{name}", Deliverer(name, webhook, settings, self.cluster, redis).run, held)
+        if settings.destinations:
+            self._start_deliveries(settings, redis, held)
+
+    def _start_deliveries(self, settings: Settings, redis: SharedRedis, held: ExitStack) -> None:
+        from faceleaf.gateway.delivery import Deliverer  # slow to import
+
+        if settings.notifications and not settings.console_url:
+            log.warning("notifications have no link to the console", advice="set console_url")
+        for name, destination in settings.destinations.items():
+            deliverer = Deliverer(name, destination, settings, self.cluster, redis)
+            self._start(f"deliver-{name}", deliverer.run, held)
+            self._start(f"report-{name}", deliverer.keep_reporting, held)
 
     def _start(self, name: str, run: Callable[[Event], None], held: ExitStack) -> None:
         thread = Thread(target=run, args=[self.stopping], name=f"faceleaf-{name}", daemon=True)

@@ -52,6 +52,10 @@ def _reading(name: str, meaning: str) -> Gauge:
     return _unknown(name, meaning, Reading)
 
 
+def _by_destination(name: str, meaning: str) -> Gauge:
+    return Reading(f"faceleaf_destination_{name}", meaning, ["destination"], registry=None)
+
+
 def _histogram(name: str, meaning: str) -> Histogram:
     return Histogram(f"faceleaf_{name}", meaning, buckets=_LATENCY, registry=None)
 
@@ -164,6 +168,11 @@ class Metrics:
         self.watched_faces = _gauge(
             "watched_faces", "Faces on a watchlist, whose vectors every search worker keeps in memory"
         )
+
+        self.destination_up = _by_destination("up", "1 while a webhook or notification gets its alerts in time")
+        self.destination_backlog = _by_destination("backlog", "Alerts that a destination has yet to get or pass over")
+        self.destination_failures = _by_destination("failures", "Attempts to deliver to a destination that ever failed")
+        self.destination_set_aside = _by_destination("set_aside", "Alerts that a destination ever refused for good")
 
         self.last_export = _reading(
             "last_export_timestamp_seconds", "When the latest snapshot was exported; 0 if never"

@@ -86,6 +86,7 @@ def _show_gallery(metrics: Metrics, status: Status) -> None:
     metrics.slice_missing.clear()
     for part in status.missing_slices:
         metrics.slice_missing.labels(part).set(1)
+    _show_destinations(metrics, status)
     metrics.faces.set(status.faces)
     metrics.ingest_lag.set(status.lag)
     metrics.rebuild_progress.set(status.rebuild_progress)
@@ -95,6 +96,20 @@ def _show_gallery(metrics: Metrics, status: Status) -> None:
     metrics.recall_target.set(status.settings.recall)
     metrics.max_staleness.set(status.settings.max_staleness)
     metrics.calibrated_faces.set(status.settings.calibrated_faces or 0)
+
+
+def _show_destinations(metrics: Metrics, status: Status) -> None:
+    gauges = (
+        metrics.destination_up,
+        metrics.destination_backlog,
+        metrics.destination_failures,
+        metrics.destination_set_aside,
+    )
+    for gauge in gauges:
+        gauge.clear()
+    for each in status.destinations:
+        for gauge, value in zip(gauges, (each.state == "ok", each.backlog, each.failures, each.set_aside), strict=True):
+            gauge.labels(each.name).set(value)
 
 
 def _show_index(metrics: Metrics, replica: Replica) -> None:

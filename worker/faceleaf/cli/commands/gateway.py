@@ -58,7 +58,7 @@ def command(
     log_format: str,
     log_level: str,
 ) -> None:
-    """Serve the HTTP API and the web console for all galleries, and deliver webhooks, until SIGINT or SIGTERM.
+    """Serve the HTTP API and the web console for all galleries, and deliver alerts, until SIGINT or SIGTERM.
 
     Callers need an API key from `faceleaf key add`. Each option is also a variable, such as FACELEAF_TLS_CERT; --host
     and --port are FACELEAF_HTTP_HOST and FACELEAF_HTTP_PORT.
