@@ -9,6 +9,9 @@ from faceleaf.local import LocalServers
 from faceleaf.settings import Settings
 from tests.harness import KAFKA_CLIENTS, galleries
 from tests.harness.scheduling import Scheduling, longest_first
+from tests.harness.signals import let_children_be_interrupted
+
+let_children_be_interrupted()
 
 # A developer's own variables must never lead a test to a real gallery.
 for _name in [name for name in os.environ if name.startswith("FACELEAF_")]:

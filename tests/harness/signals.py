@@ -18,3 +18,13 @@ def freeze(pid):
 
     os.kill(pid, signal.SIGSTOP)
     wait_for(has_stopped, every=0.005)
+
+
+def let_children_be_interrupted():
+    """A shell starts a background job with SIGINT and SIGQUIT ignored, and all its descendants inherit that.
+
+    A handler is not inherited. So with one that does nothing, this process is as before, and its children are normal.
+    """
+    for number in (signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
