@@ -19,6 +19,7 @@ class Proxy(ExitStack):
         self.swallowed = 0
         self.lose_replies_to = set()  # each once: the request that holds these bytes is served, and the reply dropped
         self.replies_lost = 0
+        self.rewrites = {}  # bytes -> those that are passed on in their place
         self._sockets = set()
         self._lock = Lock()
         self.callback(self.hang_up)
@@ -50,6 +51,8 @@ class Proxy(ExitStack):
                 if self.silent:
                     self.swallowed += 1
                 elif goes_on(data):
+                    for old, new in self.rewrites.items():
+                        data = data.replace(old, new)
                     sink.sendall(data)
                 else:
                     break
