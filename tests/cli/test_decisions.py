@@ -152,7 +152,7 @@ def test_the_client_watches_by_face_or_by_name(client):
     watched = {(each.person, each.id): each.watchlists for each in client.watchlists()}
     assert (watched[None, "w0"], watched["Wes", None]) == (["a"], ["a", "b"])
     client.unwatch("w2", "a")
-    client.watch("w0", None)
+    client.unwatch("w0")
     assert standing(client, "w0", "w1") == {"w0": (None, []), "w1": ("Wes", ["b"])}
     client.unwatch(person="Wes")
     assert standing(client, "w1") == {"w1": ("Wes", [])}

@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -125,7 +126,37 @@ def test_the_asyncio_client_works_outside_a_with_block_and_gives_each_task_its_o
 
 def test_the_asyncio_client_has_every_method_of_the_blocking_one():
     missing = {name for name in vars(Client) if not name.startswith("_") and not hasattr(AsyncClient, name)}
-    assert missing == {"submit", "alert_feed", "rejection_feed", "separately"}
+    assert missing == {"submit"}
+    assert {name for name in dir(AsyncClient) if not name.startswith("_")} <= vars(Client).keys()
+
+
+def test_once_connected_the_asyncio_client_writes_and_searches_without_a_thread(gallery):
+    (face,) = random_faces(1, seed=4)
+
+    async def write_and_find(client, name):
+        await client.upsert("threadless", face, person="before")
+        await client.rename("before", name)
+        await client.flush()
+        assert await client.verify(name, face)
+        assert [each.id for each in await client.faces(name)] == ["threadless"]
+        await client.delete("threadless")
+
+    async def use():
+        async with AsyncClient(settings=gallery.settings, timeout=60) as client:
+            await write_and_find(client, "first")
+            with mock.patch.object(asyncio.get_running_loop(), "run_in_executor", side_effect=AssertionError):
+                await write_and_find(client, "second")
+
+    asyncio.run(use())
+
+
+def test_the_blocking_client_works_inside_an_event_loop(client):
+    """As in a notebook."""
+
+    async def use():
+        return client.search(FACES[3]).matches[0].id
+
+    assert asyncio.run(use()) == "3"
 
 
 def test_closing_raises_a_refusal_that_nobody_asked_for(gallery):
@@ -144,13 +175,27 @@ def test_closing_is_quiet_once_the_refusals_were_read(gallery, recwarn):
     assert not [warning for warning in recwarn if warning.category is UnconfirmedWarning]
 
 
-def test_a_program_that_never_closes_fails_for_a_refused_write(gallery):
-    code = "from faceleaf import Client; Client().upsert('dropped', [0] * 16); print('the end')"
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | gallery.env, capture_output=True, text=True, check=False
-    )
-    assert (done.returncode, done.stdout) == (1, "the end\n")
-    assert "refused the write of 'dropped'" in done.stderr
+NEVER_CLOSES = """
+import atexit, csv, tempfile
+atexit.register(print, "an earlier handler")
+log, scratch = open("log.txt", "w"), tempfile.NamedTemporaryFile(dir=".")
+csv.held_by_a_library = open("library.txt", "w")
+from faceleaf import Client
+atexit.register(log.write, " and at exit")
+log.write("before")
+csv.held_by_a_library.write("kept")
+Client().upsert("dropped", [0] * 16)
+print("the end")
+"""
+
+
+def test_a_program_that_never_closes_fails_for_a_refused_write_and_otherwise_ends_as_usual(gallery, tmp_path):
+    command, env = [sys.executable, "-c", NEVER_CLOSES], os.environ | gallery.env
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (1, "the end\nan earlier handler\n")
+    assert "refused the write of 'dropped'" in done.stderr and "Traceback" not in done.stderr
+    left = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    assert left == {"log.txt": "before and at exit", "library.txt": "kept"}
 
 
 def test_publish_waits_for_the_workers_between_windows(gallery, monkeypatch):
@@ -235,7 +280,8 @@ client.delete("none")
 client.flush()
 # Holds up the sending thread, as a slow broker would, for longer than kafka-python waits at exit.
 stall = lambda _: (stalled.set(), time.sleep(1.3))
-client._connection.producer.send(client._connection.topics.replies, b"-", done=stall)
+core = client._operations._core
+core.producer().send(core.topics.replies, b"-", done=stall)
 stalled.wait()
 client.upsert("unclosed", range(16))
 """

@@ -1,5 +1,6 @@
 """What a client does with Kafka alone, when no worker runs."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -12,10 +13,11 @@ import numpy as np
 import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
 
-from faceleaf import Client, errors
+from faceleaf import AsyncClient, Client, errors
 from faceleaf.client import UnconfirmedWarning, checks, pacing, writes
 from faceleaf.client.writer import Writer
-from faceleaf.kafka import timeouts
+from faceleaf.kafka import Producer, timeouts
+from faceleaf.kafka.kafka_python.administrator import Administrator
 from faceleaf.local import Child, KafkaServer
 from faceleaf.protocol import codec
 from tests.harness import KAFKA_CLIENTS, freeze, random_faces, wait_for
@@ -142,6 +144,39 @@ def test_requests_spread_over_added_partitions(new_gallery, monkeypatch):
     wait_for(reaches_all)
 
 
+def test_a_client_that_keeps_writing_opens_no_further_admin_connection(guarded, monkeypatch):
+    monkeypatch.setattr(timeouts, "METADATA_AGE", 0)
+    client, askers, describe = guarded.client(model="m1"), [], Administrator.describe
+    client.sight("s", FACE)
+    monkeypatch.setattr(Administrator, "describe", lambda admin, names: askers.append(admin) or describe(admin, names))
+
+    def has_asked_often():
+        client.sight("s", FACE)
+        client.delete("none")
+        return len(askers) >= 6
+
+    wait_for(has_asked_often)
+    assert len(set(askers)) == 1
+
+
+def test_the_asyncio_client_waits_for_room_without_blocking_the_loop(guarded, monkeypatch):
+    async def use():
+        async with AsyncClient(settings=guarded.settings) as client:
+            await client.delete("connecting")
+            with monkeypatch.context() as patch:
+                patch.setattr(Producer, "is_full", True)
+                cancelled, waiting = (asyncio.create_task(client.delete(each)) for each in ("cancelled", "waiting"))
+                await asyncio.sleep(0.05)
+                assert not waiting.done()
+                cancelled.cancel()
+            await waiting
+            await client.close(confirm=False)
+
+    asyncio.run(use())
+    ids = [event["id"] for event in guarded.messages(guarded.topics.events)]
+    assert "waiting" in ids and "cancelled" not in ids
+
+
 @pytest.mark.parametrize("writes_again", [False, True])
 def test_requests_stop_waiting_for_offsets_of_a_topic_that_was_made_again(new_gallery, writes_again):
     gallery = new_gallery().create(partitions=1)
@@ -162,8 +197,8 @@ def test_requests_stop_waiting_for_offsets_of_a_topic_that_was_made_again(new_ga
 ENDING = """
 import sys, time
 from faceleaf import Client
-from faceleaf.client import connection, shutdown
-connection.DELIVERY_SECONDS, shutdown._SIGTERM_SECONDS = map(float, sys.argv[2:])
+from faceleaf.client import core, shutdown
+core.DELIVERY_SECONDS, shutdown._SIGTERM_SECONDS = map(float, sys.argv[2:])
 client = Client()
 client.delete("first")
 client.flush()

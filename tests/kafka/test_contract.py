@@ -310,19 +310,19 @@ def test_only_the_partitions_that_move_stop_also_between_back_ends(settings, clu
         assert (first.consumer.joined, second.consumer.joined, second.revoked) == (True, False, [])
 
 
-def test_added_partitions_and_topics_are_read(settings, producer, new_topic, monkeypatch):
+def test_added_partitions_and_topics_are_read(settings, cluster, producer, new_topic, monkeypatch):
     monkeypatch.setattr(timeouts, "METADATA_AGE", 0.5)
     topic, later = new_topic(), new_topic()
     producer.deliver(topic, b"first")
-    counts = PartitionCounts(settings)
-    assert counts.of(topic) == 1
+    counts = PartitionCounts(lambda: cluster)
+    assert counts.look_up(topic) == 1
     with ExitStack() as stack:
         member = Member(stack, settings, secrets.token_hex(4), [topic])
         wait_for(lambda: member.values)
         first_client = member.consumer._client
         add_partitions(settings, topic, 2)
         wait_for(lambda: len(member.consumer.partitions) == 2)
-        wait_for(lambda: counts.of(topic) == 2)
+        wait_for(lambda: counts.known(topic) == 2)
         producer.deliver(topic, b"second", partition=1)
         producer.deliver(later, b"third")
         member.topics = [topic, later]

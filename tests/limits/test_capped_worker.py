@@ -9,7 +9,7 @@ from kafka import KafkaProducer
 from kafka.errors import MessageSizeTooLargeError
 
 from faceleaf import limits
-from faceleaf.client.tail import Tail
+from faceleaf.client.feeds import Tail
 from faceleaf.protocol import codec
 from tests.harness import random_faces, wait_for
 from tests.limits.cases import DIM, ENCODERS, EVENTS, OUTSIZED, REQUESTS, SEARCH

@@ -21,7 +21,7 @@ from redis import Redis
 
 from faceleaf.admin import lifecycle, topics
 from faceleaf.client import Client, UnconfirmedWarning
-from faceleaf.client.tail import Tail
+from faceleaf.client.feeds import Tail
 from faceleaf.errors import SetupError, Unavailable
 from faceleaf.jobs.freshness import current_store
 from faceleaf.kafka import (

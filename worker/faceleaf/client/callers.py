@@ -1,19 +1,23 @@
 """Whose write it was. Threads and asyncio tasks may share a client, and each must learn of its own failures."""
 
+import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Generic, TypeVar
-from weakref import WeakSet, WeakValueDictionary
+from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
+
+from faceleaf.client.waiting import is_blocking
 
 Item = TypeVar("Item")
 
 _numbers = count()
 _by_number: WeakValueDictionary[int, "Caller"] = WeakValueDictionary()
-_acting: ContextVar["Caller | None"] = ContextVar("faceleaf_caller", default=None)
+_of_block: ContextVar["Caller | None"] = ContextVar("faceleaf_caller", default=None)
+_of_task: WeakKeyDictionary[asyncio.Task[Any], "Caller"] = WeakKeyDictionary()
 _of_thread = threading.local()
 
 
@@ -28,33 +32,31 @@ class Caller:
 
 
 def current_caller() -> Caller:
-    caller = _acting.get() or getattr(_of_thread, "caller", None)
-    if caller is None:
+    if caller := _of_block.get():
+        return caller
+    if not is_blocking.get() and (task := asyncio.current_task()):
+        if task not in _of_task:
+            alive = ref(task)
+            _of_task[task] = Caller(lambda: (running := alive()) is not None and not running.done())
+        return _of_task[task]
+    if (caller := getattr(_of_thread, "caller", None)) is None:
         caller = _of_thread.caller = Caller(threading.current_thread().is_alive)
     return caller
 
 
 @contextmanager
-def acting_as(caller: Caller) -> Iterator[None]:
-    token = _acting.set(caller)
+def separate_caller() -> Iterator[None]:
+    ended = threading.Event()
+    token = _of_block.set(Caller(lambda: not ended.is_set(), is_separate=True))
     try:
         yield
     finally:
-        _acting.reset(token)
-
-
-@contextmanager
-def separate_caller() -> Iterator[None]:
-    ended = threading.Event()
-    try:
-        with acting_as(Caller(lambda: not ended.is_set(), is_separate=True)):
-            yield
-    finally:
+        _of_block.reset(token)
         ended.set()
 
 
 @dataclass
-class _Entry(Generic[Item]):
+class _Held(Generic[Item]):
     item: Item
     told: set[int] = field(default_factory=set)  # other callers
 
@@ -64,7 +66,7 @@ class Unreported(Generic[Item]):
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._entries: dict[int, list[_Entry[Item]]] = {}  # by caller
+        self._held: dict[int, list[_Held[Item]]] = {}  # by caller
         self._writers: WeakSet[Caller] = WeakSet()  # since they last asked
 
     def note_writer(self, caller: Caller) -> None:
@@ -72,13 +74,13 @@ class Unreported(Generic[Item]):
 
     def add(self, caller_number: int, item: Item) -> None:
         with self._lock:
-            self._entries.setdefault(caller_number, []).append(_Entry(item))
+            self._held.setdefault(caller_number, []).append(_Held(item))
 
     def take_own(self, caller: Caller) -> list[Item]:
-        if not self._entries:
+        if not self._held:
             return []
         with self._lock:
-            return [entry.item for entry in self._entries.pop(caller.number, ())]
+            return [held.item for held in self._held.pop(caller.number, ())]
 
     def take(self, caller: Caller) -> list[Item]:
         """The caller's own, and those of callers that have ended. One that wrote nothing is asking about all."""
@@ -88,20 +90,20 @@ class Unreported(Generic[Item]):
         if caller.is_separate:
             return items
         with self._lock:
-            for number, entries in list(self._entries.items()):
+            for number, its_own in list(self._held.items()):
                 owner = _by_number.get(number)
                 if owner is None or not owner.is_running():
-                    del self._entries[number]
+                    del self._held[number]
                 elif owner.is_separate or not asks_about_all:
                     continue
-                for entry in entries:
-                    if caller.number not in entry.told:
-                        entry.told.add(caller.number)
-                        items.append(entry.item)
+                for held in its_own:
+                    if caller.number not in held.told:
+                        held.told.add(caller.number)
+                        items.append(held.item)
         return items
 
     def take_untold(self) -> list[Item]:
         """All that nobody has heard of."""
         with self._lock:
-            left, self._entries = self._entries, {}
-        return [entry.item for entries in left.values() for entry in entries if not entry.told]
+            left, self._held = self._held, {}
+        return [held.item for its_own in left.values() for held in its_own if not held.told]

@@ -3,14 +3,17 @@
 import time
 from collections.abc import Mapping
 from math import inf
+from threading import Lock
 from typing import Any
 
-from faceleaf.client.connection import Connection
-from faceleaf.client.plain import plain
+from faceleaf.client.arguments import plain
+from faceleaf.client.core import Core
+from faceleaf.client.waiting import off_loop
+from faceleaf.client.writer import Encoded, encode
 from faceleaf.errors import BadField, BadInput, SetupError, Unavailable
 from faceleaf.kafka.settings_topic import read_history
 from faceleaf.protocol import vectors
-from faceleaf.protocol.events import KINDS, Event, Upsert, check_guards, checked_thumbnail, read_event
+from faceleaf.protocol.events import KINDS, Upsert, check_guards, checked_thumbnail, read_event
 from faceleaf.protocol.gallery import GallerySettings
 
 _FIELDS = {kind: frozenset(("op", *kind.__struct_fields__)) for kind in KINDS.values()}
@@ -20,18 +23,18 @@ _REREAD_SECONDS = 1
 class Checks:
     """A client's checks on its writes. Those that need the gallery's settings are made if it may read `G.settings`."""
 
-    def __init__(self, connection: Connection, model: str | None) -> None:
-        self._connection = connection
+    def __init__(self, core: Core, model: str | None) -> None:
+        self._core = core
         self._model = model
         self._gallery: GallerySettings | None = None
+        self._reading = Lock()
         self._read_at = -inf
 
     @property
     def knows_gallery(self) -> bool:
         return self._gallery is not None
 
-    def checked(self, given: Mapping[str, Any], is_sighting: bool = False) -> tuple[dict[str, Any], Event]:
-        """The message to send, and the event that it holds."""
+    async def checked(self, given: Mapping[str, Any], is_sighting: bool = False) -> Encoded:
         message = plain(given, self._model)
         event = read_event(message, is_sighting=is_sighting)
         # Workers ignore unknown fields, so a misspelt one must be caught here.
@@ -39,15 +42,15 @@ class Checks:
             raise BadField(f"`{message.get('op', 'upsert')}` has no field {min(map(str, given.keys() - known))!r}")
         if type(event) is Upsert:
             if self._read_at == -inf:
-                self._read_settings()
+                await off_loop(self._read_settings)
             try:
                 self._admit(event, is_sighting)
             except BadInput:
                 if time.monotonic() - self._read_at < _REREAD_SECONDS:
                     raise
-                self._read_settings()  # they may have changed
+                await off_loop(self._read_settings)  # they may have changed
                 self._admit(event, is_sighting)
-        return message, event
+        return encode(message, event)
 
     def _admit(self, face: Upsert, is_sighting: bool) -> None:
         if (gallery := self._gallery) is None:
@@ -63,9 +66,12 @@ class Checks:
                 raise fault
 
     def _read_settings(self) -> None:
-        try:
-            with self._connection.cluster_once() as cluster:
-                history = read_history(cluster)
-        except (Unavailable, SetupError):
-            history = None
-        self._gallery, self._read_at = history.latest if history else None, time.monotonic()
+        asked_at = time.monotonic()
+        with self._reading:
+            if self._read_at > asked_at:  # another caller has just read them
+                return
+            try:
+                history = read_history(self._core.cluster())
+            except (Unavailable, SetupError):
+                history = None
+            self._gallery, self._read_at = history.latest if history else None, time.monotonic()

@@ -1,12 +1,15 @@
 """Keeping a bulk load just ahead of the workers, so that it leaves no backlog for searches and alerts to wait on."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from threading import Lock
 from typing import Any
 
-from faceleaf.errors import FaceleafError, Overloaded, Stale
+from faceleaf.client.waiting import WORKER_IS_BEHIND, result_of, retried
+from faceleaf.errors import FaceleafError
+
+# Given a timeout, it asks a worker to answer once every write so far has taken effect.
+Probe = Callable[[float], Awaitable[Future[Any]]]
 
 _LAG_SECONDS = 0.25  # to aim for: well under the least `max_staleness` that a gallery can have
 _FEWEST_ROWS, _MOST_ROWS = 256, 32_768  # sent between two waits
@@ -32,14 +35,12 @@ class Pace:
 class Pacer:
     """Paces `Client.publish`: one window is sent while the workers apply the one before.
 
-    `probe(timeout)` asks a worker to answer once every write so far has taken effect. With no worker to answer, or no
-    right to ask, the events go on unpaced and wait in Kafka.
+    With no worker to answer a probe, or no right to ask, the events go on unpaced and wait in Kafka.
     """
 
-    def __init__(self, probe: Callable[[float], Future[Any]]) -> None:
+    def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._pace = Pace(_LAG_SECONDS, _FIRST_WINDOW_ROWS)
-        self._lock = Lock()
         self._previous: Future[Any] | None = None
         self._unpaced_until = 0.0
         self._sent = 0
@@ -48,33 +49,30 @@ class Pacer:
     def room(self) -> int:
         return max(1, self._pace.rows - self._sent)
 
-    def sent(self, rows: int) -> None:
-        with self._lock:
-            self._sent += rows
-            if self._sent < self._pace.rows:
-                return
-            self._sent = 0
-            if time.monotonic() < self._unpaced_until:
-                return
-            try:
-                self._await_previous()
-                self._previous = self._timed_probe()
-            except FaceleafError:
-                self._previous, self._unpaced_until = None, time.monotonic() + _UNPACED_SECONDS
+    async def sent(self, rows: int) -> None:
+        self._sent += rows
+        if self._sent < self._pace.rows:
+            return
+        self._sent = 0
+        if time.monotonic() < self._unpaced_until:
+            return
+        try:
+            await self._wait_for_previous()
+            self._previous = await self._timed_probe()
+        except FaceleafError:
+            self._previous, self._unpaced_until = None, time.monotonic() + _UNPACED_SECONDS
 
-    def _await_previous(self) -> None:
-        deadline = time.monotonic() + _MOST_STALLED_SECONDS
-        while self._previous:
-            try:
-                self._previous.result()
-                return
-            except (Stale, Overloaded):  # a worker is there, and behind
-                if time.monotonic() >= deadline:
-                    raise
-                time.sleep(_LAG_SECONDS)
-                self._previous = self._timed_probe()
+    async def _wait_for_previous(self) -> None:
+        async def probe_again() -> None:
+            await result_of(await self._timed_probe())
 
-    def _timed_probe(self) -> Future[Any]:
-        probe, started = self._probe(_PROBE_SECONDS), time.monotonic()
+        try:
+            if self._previous:
+                await result_of(self._previous)
+        except WORKER_IS_BEHIND:
+            await retried(probe_again, _MOST_STALLED_SECONDS)
+
+    async def _timed_probe(self) -> Future[Any]:
+        probe, started = await self._probe(_PROBE_SECONDS), time.monotonic()
         probe.add_done_callback(lambda _: self._pace.waited(time.monotonic() - started))
         return probe

@@ -1,14 +1,13 @@
 """A client's requests: each is checked, and waits for that client's writes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from threading import Lock
 from typing import Any, TypeVar
 
-from faceleaf.client.connection import Connection
-from faceleaf.client.plain import plain
-from faceleaf.client.requester import Requester
+from faceleaf.client.arguments import plain
+from faceleaf.client.core import Core
+from faceleaf.client.waiting import off_loop, result_of
 from faceleaf.client.writes import Writes
 from faceleaf.errors import FaceleafError, Stale, Timeout
 from faceleaf.protocol import codec
@@ -27,48 +26,42 @@ class Reads:
     """Turns a caller's options into requests, and their replies into results."""
 
     def __init__(
-        self, connection: Connection, writes: Writes, model: str | None, timeout: float, max_staleness_ms: float | None
+        self, core: Core, writes: Writes, model: str | None, timeout: float, max_staleness_ms: float | None
     ) -> None:
-        self._connection = connection
+        self._core = core
         self._writes = writes
         self._model = model
         self._timeout = timeout
         self._max_staleness_ms = max_staleness_ms
-        self._opening = Lock()
-        self._requester: Requester | None = None  # opened on first use, so that a camera needs no right to read
 
-    def close(self) -> None:
-        if self._requester:
-            self._requester.close()
-
-    def ask(self, fields: Mapping[str, Any], kind: type[Answer]) -> Answer:
+    async def ask(self, fields: Mapping[str, Any], kind: type[Answer]) -> Answer:
         try:
-            return self.submit(fields, kind).result()
+            return await result_of(await self.submit(fields, kind))
         except (Stale, Timeout):
-            if not self._forget_lost_offsets():
+            if not await self._forget_lost_offsets():
                 raise
-        return self.submit(fields, kind).result()
+        return await result_of(await self.submit(fields, kind))
 
-    def submit(self, fields: Mapping[str, Any], kind: type[Answer]) -> Future[Answer]:
-        request = self._request(fields, self._after())
+    async def submit(self, fields: Mapping[str, Any], kind: type[Answer]) -> Future[Answer]:
+        request = self._request(fields, await self._after())
         self._writes.raise_own_failures()
-        return self._send(request, kind)
+        return await self._send(request, kind)
 
-    def probe(self, timeout: float) -> Future[Description]:
+    async def probe(self, timeout: float) -> Future[Description]:
         """Answered once every write so far has taken effect."""
-        fields = {"op": "describe", "timeout": timeout}
-        return self._send(self._request(fields, self._after()), Description)
+        return await self._send(self._request({"op": "describe", "timeout": timeout}, await self._after()), Description)
 
-    def pages(self, fields: dict[str, Any], kind: type[Page]) -> Iterator[Page]:
-        yield (page := self.ask(fields, kind))
-        while page.cursor is not None:
-            yield (page := self.ask(fields | {"cursor": page.cursor}, kind))
+    async def pages(self, fields: dict[str, Any], kind: type[Page]) -> list[Page]:
+        pages = [await self.ask(fields, kind)]
+        while (cursor := pages[-1].cursor) is not None:
+            pages.append(await self.ask(fields | {"cursor": cursor}, kind))
+        return pages
 
-    def search_each(self, searches: Sequence[Mapping[str, Any]]) -> list[Reply]:
+    async def search_each(self, searches: Sequence[Mapping[str, Any]]) -> list[Reply]:
         """In arrays, which workers answer in batches. Raises the first error."""
         if not searches:
             return []
-        after = self._after()
+        after = await self._after()
         self._writes.raise_own_failures()
         sample = self._request(searches[0], after)
         fitting = _MATCHES_AN_ARRAY // sample.get("k", DEFAULT_K), _BYTES_AN_ARRAY // len(codec.encode(sample))
@@ -76,25 +69,27 @@ class Reads:
         futures: list[Future[list[Any]]] = []
         for first in range(0, len(searches), size):
             if len(futures) >= _ARRAYS_IN_FLIGHT:  # or the last ones' timeouts would run out in the queue
-                futures[-_ARRAYS_IN_FLIGHT].result()
-            futures.append(self._send([self._request(each, after) for each in searches[first : first + size]], Reply))
-        replies = [reply for future in futures for reply in future.result()]
+                await result_of(futures[-_ARRAYS_IN_FLIGHT])
+            array = [self._request(each, after) for each in searches[first : first + size]]
+            futures.append(await self._send(array, Reply))
+        replies = [reply for future in futures for reply in await result_of(future)]
         if error := next((reply for reply in replies if isinstance(reply, FaceleafError)), None):
             raise error
         return replies
 
-    def _after(self) -> list[tuple[int, int]]:
-        if self._requester and self._requester.has_waited_in_vain:
-            self._forget_lost_offsets()
-        return self._writes.events.wait()
+    async def _after(self) -> list[tuple[int, int]]:
+        if self._core.replies and self._core.replies.has_waited_in_vain:
+            await self._forget_lost_offsets()
+        return await self._writes.events.wait()
 
-    def _forget_lost_offsets(self) -> bool:
+    async def _forget_lost_offsets(self) -> bool:
         """Whether requests were waiting for offsets of an events topic that has since been made again."""
-        if self._requester:
-            self._requester.has_waited_in_vain = False
-        if after := self._writes.events.wait(0):
+        if self._core.replies:
+            self._core.replies.has_waited_in_vain = False
+        events = self._writes.events
+        if after := events.after:
             with suppress(FaceleafError):
-                return self._writes.events.forget_beyond(self._connection.ends(self._connection.topics.events), after)
+                return events.forget_beyond(await off_loop(self._core.ends, events.topic), after)
         return False
 
     def _request(self, fields: Mapping[str, Any], after: list[tuple[int, int]]) -> dict[str, Any]:
@@ -107,9 +102,6 @@ class Reads:
         read_request(request)
         return request
 
-    def _send(self, message: Any, kind: type) -> Future[Any]:
-        if self._requester is None:
-            with self._opening:
-                self._requester = self._requester or Requester(self._connection)
+    async def _send(self, message: Any, kind: type) -> Future[Any]:
         first = message[0] if isinstance(message, list) else message
-        return self._requester.ask(message, kind, first["timeout_ms"] / 1000)
+        return await self._core.ask(message, kind, first["timeout_ms"] / 1000)

@@ -1,16 +1,15 @@
 """The end of a program that still has open clients: their writes are sent, or it says why not and fails."""
 
 import atexit
-import logging
+import gc
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Protocol
 
+from faceleaf.client.waiting import run_blocking
 from faceleaf.errors import FaceleafError
 
 _SIGTERM_SECONDS = 8  # Docker kills a process ten seconds after it asked it to end
@@ -20,11 +19,11 @@ _PAUSE_SECONDS = 0.5
 class Pending(Protocol):
     def unsent_after(self, seconds: float) -> FaceleafError | None: ...
 
+    async def close(self) -> None: ...
 
-# With their clients' `close`. Held strongly, since a client that is dropped unclosed may still fail.
-_with_writes: dict[Pending, Callable[[], None]] = {}
+
+_with_writes = set[Pending]()  # held strongly, since a client that is dropped unclosed may still fail
 _terminating = threading.Event()
-_failed = threading.Event()
 
 
 def catch_sigterm() -> None:
@@ -33,21 +32,18 @@ def catch_sigterm() -> None:
         signal.signal(signal.SIGTERM, _on_sigterm)
 
 
-def track(writes: Pending, close: Callable[[], None]) -> None:
+def track(writes: Pending) -> None:
+    """Called after each write. One that SIGTERM's last flush may have missed must not return as if it were safe."""
     if writes not in _with_writes:
-        _with_writes[writes] = close
+        _with_writes.add(writes)
         atexit.unregister(_close_all)
         atexit.register(_close_all)  # after the Kafka library registered its own, so that this runs first
+    if _terminating.is_set():
+        threading.Event().wait()
 
 
 def forget(writes: Pending) -> None:
-    _with_writes.pop(writes, None)
-
-
-def hold_if_terminating() -> None:
-    """A write that SIGTERM's last flush may have missed must not return as if it were safe."""
-    if _terminating.is_set():
-        threading.Event().wait()
+    _with_writes.discard(writes)
 
 
 def _release_sigterm() -> None:
@@ -78,26 +74,32 @@ def _flush_and_terminate() -> None:
 
 
 def _close_all() -> None:
-    for close in list(_with_writes.values()):
+    for writes in list(_with_writes):
         try:
-            close()
+            run_blocking(writes.close())
         except FaceleafError as error:
             _report(error)
-            _failed.set()
+            if "faceleaf_status" not in vars(sys):
+                vars(sys)["faceleaf_status"] = _FailingStatus()
 
 
 def _report(error: FaceleafError) -> None:
     print(f"faceleaf: {error}", file=sys.stderr, flush=True)
 
 
-@atexit.register  # on import, so that nearly every other handler has run by then
-def _exit_if_failed() -> None:
-    """An exception in an exit handler leaves the status at 0."""
-    if _failed.is_set():
-        logging.shutdown()
-        with suppress(OSError, ValueError, AttributeError):
-            sys.stdout.flush()
-        os._exit(1)
+class _FailingStatus:
+    """Ends the process with status 1 when it is freed, since an exit handler has no other way to set the status.
+
+    It is kept in `sys`, which Python clears only after every exit handler has run and every other module is gone. By
+    then the program's files have been flushed and closed as usual.
+    """
+
+    def __init__(self) -> None:
+        self._collect, self._exit = gc.collect, os._exit  # this module's names will be gone too
+
+    def __del__(self) -> None:
+        self._collect()
+        self._exit(1)
 
 
 def _after_fork() -> None:

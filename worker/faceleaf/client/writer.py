@@ -1,22 +1,24 @@
-"""Pipelined writes to one topic, and the offsets at which Kafka acknowledged them."""
+"""Packing events into records, sending those in an order that workers keep, and noting where Kafka put them."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from enum import Enum, auto
 from functools import partial
-from threading import Condition, Lock
-from typing import Any
+from threading import Lock
+from typing import Any, NamedTuple
 
 import msgspec
 
 from faceleaf import limits
-from faceleaf.client.callers import Caller, Unreported
-from faceleaf.client.connection import Connection, check_size
-from faceleaf.errors import FaceleafError
+from faceleaf.client.callers import Caller
+from faceleaf.client.core import Core, check_size
+from faceleaf.client.waiting import off_loop, pause, result_of, running_future
+from faceleaf.errors import FaceleafError, Unavailable
 from faceleaf.kafka import Ack, Outcome, partition_for
 from faceleaf.protocol import codec
-from faceleaf.protocol.events import Event, Unwatch, Watch
+from faceleaf.protocol.events import Unwatch
 
 _ARRAY_BYTES = 200_000
 _CLOCK_TICK_SECONDS = 0.002
@@ -31,85 +33,137 @@ class _Reach(Enum):
     PERSON = auto()
 
 
-class Writer:
-    """Packs a client's events into records, in an order that workers keep. A failure goes to `failures`."""
+_Route = tuple[_Reach, int]  # with the number of partitions, since added ones move faces elsewhere
 
-    def __init__(self, connection: Connection, topic: str, failures: Unreported[FaceleafError]) -> None:
+
+class Encoded(NamedTuple):
+    """One event. Its key is the id of its face, if it has one."""
+
+    value: bytes
+    key: bytes | None
+    reach: _Reach
+
+
+class Packed(NamedTuple):
+    """One record. `places` says which of the events given to `pack` it holds."""
+
+    value: bytes
+    key: bytes | None
+    partition: int
+    route: _Route
+    places: list[int]
+
+
+def encode(message: Mapping[str, Any], event: object) -> Encoded:
+    """`event` is what `read_event` makes of the message."""
+    check_size(value := _encode(message))
+    if (face_id := getattr(event, "id", None)) is None:
+        return Encoded(value, None, _Reach.PERSON)
+    return Encoded(value, face_id.encode(), _Reach.WATCHES_OF_ITS_PERSON if type(event) is Unwatch else _Reach.FACE)
+
+
+def pack(events: Iterable[Encoded], partitions: int) -> Iterator[Packed]:
+    """Puts each event in an array for the partition of its key. If `events` raises, those before are still given."""
+    arrays: dict[int, dict[int, Encoded]] = defaultdict(dict)  # by partition, and then by place
+    sizes: dict[int, int] = defaultdict(int)
+    reach = _Reach.FACE
+
+    def finished(*these: int) -> Iterator[Packed]:
+        for partition in these:
+            del sizes[partition]
+            array = arrays.pop(partition)
+            value, key, _ = next(iter(array.values()))
+            if len(array) > 1:
+                value, key = _encode([msgspec.Raw(event.value) for event in array.values()]), None
+            yield Packed(value, key, partition, (reach, partitions), list(array))
+
+    try:
+        for place, event in enumerate(events):
+            if event.reach is not reach:
+                yield from finished(*arrays)
+                reach = event.reach
+            partition = 0 if event.key is None else partition_for(event.key, partitions)
+            if partition in arrays and sizes[partition] + len(event.value) > _ARRAY_BYTES:
+                yield from finished(partition)
+            arrays[partition][place] = event
+            sizes[partition] += len(event.value)
+            if len(arrays[partition]) == limits.MAX_ARRAY:
+                yield from finished(partition)
+    except Exception:
+        yield from finished(*arrays)
+        raise
+    yield from finished(*arrays)
+
+
+class Writer:
+    """Sends the records of one topic. It tells `on_failure` the number of the caller whose record failed, and why."""
+
+    def __init__(self, core: Core, topic: str, on_failure: Callable[[int, FaceleafError], None] | None = None) -> None:
+        self.topic = topic
         self.sent = 0  # records
         self.first_append_ms: int | None = None
-        self._connection = connection
-        self._topic = topic
-        self._failures = failures
-        self._sending = Lock()
-        self._last_route: tuple[_Reach, int] | None = None
-        self._progress = Condition(Lock())
-        self._unacknowledged: dict[int, None] = {}  # numbers of records, oldest first
+        self._core = core
+        self._on_failure = on_failure
+        self._lock = Lock()
+        self._under_way: dict[_Route, set[Future[Outcome]]] = defaultdict(set)
+        self._answered_at: dict[_Route, float] = defaultdict(float)
         self._acknowledged: dict[int, int] = {}  # the last offset, by partition
         self._after: dict[int, int] = {}
         self._unplaced: dict[int, Ack] = {}  # partitions whose last acknowledgement had no offset
 
     @property
-    def unsent(self) -> int:
-        return len(self._unacknowledged)
-
-    def write(self, events: Iterable[tuple[dict[str, Any], Event]], caller: Caller) -> int:
-        """Returns the number of events. If `events` raises, those before that are still sent."""
-        partitions = self._connection.partitions(self._topic)
-        arrays: dict[int, list[msgspec.Raw]] = defaultdict(list)
-        sizes: dict[int, int] = defaultdict(int)
-        keys: dict[int, bytes | None] = {}
-        reach, count = _Reach.FACE, 0
-
-        def send(*these: int) -> None:
-            for partition in these:
-                del sizes[partition]
-                self._send((reach, partitions), partition, keys[partition], arrays.pop(partition), caller)
-
-        try:
-            for message, event in events:
-                face_id = getattr(event, "id", None)
-                if (its_reach := _reach(event, face_id)) is not reach:
-                    send(*arrays)
-                    reach = its_reach
-                key = None if face_id is None else face_id.encode()
-                partition = 0 if key is None else partition_for(key, partitions)
-                check_size(packed := _encode(message))
-                count += 1
-                if partition in arrays and sizes[partition] + len(packed) > _ARRAY_BYTES:
-                    send(partition)
-                array = arrays[partition]
-                array.append(msgspec.Raw(packed))
-                sizes[partition] += len(packed)
-                keys[partition] = key
-                if len(array) == limits.MAX_ARRAY:
-                    send(partition)
-        finally:
-            send(*arrays)
-        return count
-
-    def wait(self, seconds: float | None = None) -> list[tuple[int, int]]:
-        """Wait until the writes so far are acknowledged or have failed. Returns a request's `after`."""
-        with self._progress:
-            if self._unacknowledged:
-                sent = self.sent
-                self._progress.wait_for(lambda: next(iter(self._unacknowledged), sent) >= sent, seconds)
-            unplaced = dict(self._unplaced)
-            if not unplaced or seconds is not None:
-                return sorted(self._after.items())
-        ends = self._connection.ends(self._topic)
-        self.include({partition: ends[partition] for partition in unplaced})
-        with self._progress:
-            self._unplaced = {part: ack for part, ack in self._unplaced.items() if ack is not unplaced.get(part)}
+    def after(self) -> list[tuple[int, int]]:
+        """A request's `after` for the records that Kafka has acknowledged."""
+        with self._lock:
             return sorted(self._after.items())
 
-    def let_clock_pass(self) -> None:
-        """Append times order partitions only to the millisecond, so what is sent after this counts as later."""
-        self.wait()
-        time.sleep(_CLOCK_TICK_SECONDS)
+    def under_way(self) -> list[Future[Outcome]]:
+        with self._lock:
+            return [future for futures in self._under_way.values() for future in futures]
+
+    async def send(self, record: Packed, caller: Caller) -> Future[Outcome]:
+        if self.topic == self._core.topics.events:  # sightings need no order
+            await self.let_clock_pass(record.route)
+        future = running_future()
+        with self._lock:
+            self.sent += 1
+            self._under_way[record.route].add(future)
+        headers = [(codec.CORRELATION_ID, self._core.token + caller.number.to_bytes(8))]
+        done = partial(self._done, future, record.route)
+        try:
+            await self._core.send(
+                self.topic, record.value, record.partition, record.key, headers, partial(done, caller)
+            )
+        except BaseException:
+            done(None, Unavailable("the write was interrupted"))
+            raise
+        return future
+
+    async def wait(self) -> list[tuple[int, int]]:
+        """Waits until the records so far are acknowledged or have failed, and returns `after`."""
+        for future in self.under_way():
+            await result_of(future)
+        if unplaced := self._unplaced.copy():
+            ends = await off_loop(self._core.ends, self.topic)
+            self.include({partition: ends[partition] for partition in unplaced})
+            with self._lock:
+                self._unplaced = {part: ack for part, ack in self._unplaced.items() if ack is not unplaced.get(part)}
+        return self.after
+
+    async def let_clock_pass(self, own_route: _Route | None = None) -> None:
+        """Waits until a record that is sent next is sure to count as later than those of every other route.
+
+        Those may concern the same face from another partition, and append times order partitions to the millisecond.
+        """
+        for route, futures in self._under_way.copy().items():
+            if route != own_route and (futures or time.monotonic() < self._answered_at[route] + _CLOCK_TICK_SECONDS):
+                for future in futures.copy():
+                    await result_of(future)
+                await pause(_CLOCK_TICK_SECONDS)
 
     def include(self, ends: Mapping[int, int]) -> None:
         """Have requests wait for all records below these offsets."""
-        with self._progress:
+        with self._lock:
             for partition, end in ends.items():
                 if end:
                     self._after[partition] = max(end - 1, self._after.get(partition, 0))
@@ -118,40 +172,22 @@ class Writer:
         """Whether the topic was made again: `after`, though noted before `ends`, lies beyond them."""
         if all(offset < ends.get(partition, 0) for partition, offset in after):
             return False
-        with self._progress:
+        with self._lock:
             self._after = {partition: end - 1 for partition, end in ends.items() if end}
             self._acknowledged.clear()
         return True
 
-    def _send(
-        self, route: tuple[_Reach, int], partition: int, key: bytes | None, messages: list[msgspec.Raw], caller: Caller
-    ) -> None:
-        value, key = (_encode(messages), None) if len(messages) > 1 else (bytes(messages[0]), key)
-        headers = [(codec.CORRELATION_ID, self._connection.token + caller.number.to_bytes(8))]
-        with self._sending:
-            if self._last_route not in (None, route):  # the event before may concern this face, on another partition
-                self.let_clock_pass()
-            self._last_route = route
-            with self._progress:
-                number, self.sent = self.sent, self.sent + 1
-                self._unacknowledged[number] = None
-            try:
-                done = partial(self._done, number, caller.number)
-                self._connection.producer.send(
-                    self._topic, value, key=key, partition=partition, headers=headers, done=done
-                )
-            except BaseException:
-                self._done(number, caller.number, None)
-                raise
-
-    def _done(self, number: int, caller_number: int, outcome: Outcome | None) -> None:
-        with self._progress:
-            self._unacknowledged.pop(number, None)
-            if isinstance(outcome, FaceleafError):
-                self._failures.add(caller_number, outcome)
-            elif outcome is not None:
+    def _done(self, future: Future[Outcome], route: _Route, caller: Caller | None, outcome: Outcome) -> None:
+        with self._lock:
+            if future not in self._under_way[route]:  # its send was interrupted after the record was queued
+                return
+            if isinstance(outcome, Ack):
                 self._note(outcome)
-            self._progress.notify_all()
+            elif caller and self._on_failure:
+                self._on_failure(caller.number, outcome)
+            self._answered_at[route] = time.monotonic()
+            self._under_way[route].remove(future)
+        future.set_result(outcome)
 
     def _note(self, ack: Ack) -> None:
         partition, offset = ack.partition, ack.offset
@@ -165,10 +201,3 @@ class Writer:
             self._after.clear()
         self._acknowledged[partition] = offset
         self._after[partition] = max(offset, self._after.get(partition, 0))
-
-
-def _reach(event: Event, face_id: str | None) -> _Reach:
-    if face_id is None:
-        return _Reach.PERSON
-    takes_off = type(event) is Unwatch or (type(event) is Watch and event.watchlist is None)
-    return _Reach.WATCHES_OF_ITS_PERSON if takes_off else _Reach.FACE

@@ -2,20 +2,21 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from itertools import chain, islice
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent import futures
+from itertools import islice
 from typing import Any
 
 from faceleaf.client import shutdown
 from faceleaf.client.callers import Unreported, current_caller
 from faceleaf.client.checks import Checks
-from faceleaf.client.connection import Connection
-from faceleaf.client.pacing import Pacer
+from faceleaf.client.core import Core
+from faceleaf.client.pacing import Pacer, Probe
 from faceleaf.client.refusals import Refusals, refusal_error
-from faceleaf.client.writer import Writer
-from faceleaf.errors import BadInput, FaceleafError, Overloaded, Stale, Unavailable
-from faceleaf.protocol.events import Event, Rejection
+from faceleaf.client.waiting import off_loop, pause, result_of, retried, run_blocking
+from faceleaf.client.writer import Encoded, Packed, Writer, pack
+from faceleaf.errors import BadInput, FaceleafError, Unavailable
+from faceleaf.protocol.events import Rejection
 
 Message = Mapping[str, Any]
 OnRefused = Callable[[Message, BadInput], None]
@@ -30,130 +31,139 @@ class UnconfirmedWarning(UserWarning):
 
 
 class Writes:
-    """Checks and sends events and sightings, and gives each failure or refusal to the caller whose write it was.
+    """Checks and sends events and sightings, and gives each failure or refusal to the caller whose write it was."""
 
-    `probe(timeout)` asks a worker to answer once every event so far has taken effect.
-    """
-
-    def __init__(self, connection: Connection, model: str | None, probe: Callable[[float], Future[Any]]) -> None:
-        self.checks = Checks(connection, model)
+    def __init__(self, core: Core, model: str | None, probe: Probe) -> None:
+        self.checks = Checks(core, model)
+        self._core = core
         self._failures = Unreported[FaceleafError]()
-        self.events = Writer(connection, connection.topics.events, self._failures)
-        self._sightings = Writer(connection, connection.topics.sightings, self._failures)
-        self._refusals = Refusals(connection)
+        self.events = Writer(core, core.topics.events, self._failures.add)
+        self._sightings = Writer(core, core.topics.sightings, self._failures.add)
+        self._refusals = Refusals(core)
         self._probe = probe
         self._pacer = Pacer(probe)
         self._confirmed = 0  # records of events whose rejections, if any, have been read
         self._written_at = 0.0
+        self._is_closing = False
 
-    def close(self) -> None:
-        self._refusals.close()
-
-    def write(self, message: Message, is_sighting: bool = False) -> None:
-        self._send(self._sightings if is_sighting else self.events, [self.checks.checked(message, is_sighting)])
+    async def write(self, message: Message, is_sighting: bool = False) -> None:
+        writer = self._sightings if is_sighting else self.events
+        event = await self.checks.checked(message, is_sighting)
+        (record,) = pack([event], await self._core.partitions(writer.topic))
+        await self._send(writer, record)
         self.raise_own_failures()
+        await pause(0)  # or a loop of writes would keep every other task waiting
 
-    def publish(self, messages: Iterable[Message], paced: bool, on_refused: OnRefused | None) -> None:
-        checked = self._checked(messages, on_refused)
-        for first in checked:
-            rest = islice(checked, self._pacer.room - 1) if paced else checked
-            count = self._send(self.events, chain([first], rest))
+    async def publish(self, messages: Iterable[Message], paced: bool, on_refused: OnRefused | None) -> None:
+        events = self._checked(messages, on_refused)
+        while True:
+            window = islice(events, self._pacer.room) if paced else events
+            records, count = pack(window, await self._core.partitions(self.events.topic)), 0
+            while record := await off_loop(next, records, None):  # the caller's iterator may block
+                await self._send(self.events, record)
+                count += len(record.places)
             self.raise_own_failures()
-            if paced:
-                self._pacer.sent(count)
+            if not (paced and count):
+                return
+            await self._pacer.sent(count)
 
     def raise_own_failures(self) -> None:
         _raise_undelivered(self._failures.take_own(current_caller()))
 
-    def flush(self) -> list[tuple[int, int]]:
-        self._sightings.wait()
-        after = self.events.wait()
+    async def flush(self) -> list[tuple[int, int]]:
+        await self._sightings.wait()
+        after = await self.events.wait()
         _raise_undelivered(self._failures.take(current_caller()))
         return after
 
-    def sync(self, wait_until_applied: Callable[[], object]) -> list[Rejection]:
+    async def sync(self, wait_until_applied: Callable[[], Awaitable[object]]) -> list[Rejection]:
         sent = self.events.sent
-        self.flush()
-        wait_until_applied()
-        rejections = self.refused()
+        await self.flush()
+        await wait_until_applied()
+        rejections = await self.refused()
         self._confirmed = max(self._confirmed, sent)
         return rejections
 
-    def refused(self) -> list[Rejection]:
-        self._collect_refusals()
+    async def refused(self) -> list[Rejection]:
+        await self._collect_refusals()
         return self._refusals.unreported.take(current_caller())
 
     def unsent_after(self, seconds: float) -> FaceleafError | None:
         """What to report if the program must end in this time."""
-        deadline, writers = time.monotonic() + seconds, (self.events, self._sightings)
-        for writer in writers:
-            writer.wait(max(0, deadline - time.monotonic()))
-        failures = self._failures.take_untold()
-        failures += [Unavailable("the program was told to end")] * sum(writer.unsent for writer in writers)
+        unsent = futures.wait(self.events.under_way() + self._sightings.under_way(), max(0, seconds)).not_done
+        failures = self._failures.take_untold() + [Unavailable("the program was told to end")] * len(unsent)
         return _undelivered(failures) if failures else None
 
-    def finish(self, confirm: bool) -> None:
-        """Raises every failure or refusal that no caller has been told of."""
-        self._sightings.wait()
-        self.events.wait()
-        _raise_undelivered(self._failures.take_own(current_caller()) + self._failures.take_untold())
-        if not confirm:
+    async def close(self, confirm: bool = True) -> None:
+        """Raises every failure or refusal that no caller has been told of, and closes the core in any case."""
+        if self._is_closing:
             return
-        doubt = self._confirm()
+        self._is_closing = True
+        try:
+            await self._sightings.wait()
+            await self.events.wait()
+            _raise_undelivered(self._failures.take_own(current_caller()) + self._failures.take_untold())
+            if confirm:
+                await self._confirm()
+        finally:
+            await off_loop(self._core.close)
+            shutdown.forget(self)
+
+    async def _confirm(self) -> None:
+        doubt = await self._read_all_rejections()
         if rejections := self._refusals.unreported.take_untold():
             raise refusal_error(rejections)
         if doubt:
             message = f"Kafka holds the writes, but they are unconfirmed, so a worker may yet refuse them: {doubt}"
-            warnings.warn(message, UnconfirmedWarning, stacklevel=4)
+            warnings.warn(message, UnconfirmedWarning, stacklevel=1)
 
-    def _confirm(self) -> Exception | None:
-        """Reads the rejections of all writes. Returns why some may be missing."""
+    async def _read_all_rejections(self) -> Exception | None:
+        """Returns why some may be missing."""
         has_events = self.events.first_append_ms and self.events.sent > self._confirmed
         if not (has_events or self._sightings.first_append_ms):
             return None
         try:
-            self._collect_refusals()  # first, since without the right to read them no wait is of use
-            doubt = self._wait_for_worker()
+            await self._collect_refusals()  # first, since without the right to read them no wait is of use
+            doubt = await self._wait_for_worker()
             if doubt or (self._sightings.sent and not self.checks.knows_gallery):
-                time.sleep(max(0, self._written_at + _REJECTION_SECONDS - time.monotonic()))
-            self._collect_refusals()
+                await pause(self._written_at + _REJECTION_SECONDS - time.monotonic())
+            await self._collect_refusals()
         except (FaceleafError, RuntimeError) as error:  # Python 3.12.0 to 3.12.2 start no thread at exit
             return error
         return doubt
 
-    def _wait_for_worker(self) -> FaceleafError | None:
-        deadline = time.monotonic() + _BEHIND_SECONDS
-        while True:
-            try:
-                self._probe(_NO_WORKER_SECONDS).result()
-                return None
-            except FaceleafError as error:
-                if not isinstance(error, Stale | Overloaded) or time.monotonic() >= deadline:
-                    return error
-                time.sleep(0.1)
+    async def _wait_for_worker(self) -> FaceleafError | None:
+        async def probe() -> None:
+            await result_of(await self._probe(_NO_WORKER_SECONDS))
 
-    def _collect_refusals(self) -> None:
+        try:
+            await retried(probe, _BEHIND_SECONDS)
+        except FaceleafError as error:
+            return error
+        return None
+
+    async def _collect_refusals(self) -> None:
         if firsts := [first for writer in (self.events, self._sightings) if (first := writer.first_append_ms)]:
-            self._refusals.collect(min(firsts))
+            await off_loop(self._refusals.collect, min(firsts))
 
-    def _checked(self, messages: Iterable[Message], on_refused: OnRefused | None) -> Iterator[tuple[Any, Event]]:
+    def _checked(self, messages: Iterable[Message], on_refused: OnRefused | None) -> Iterator[Encoded]:
         for message in messages:
             try:
-                yield self.checks.checked(message)
+                yield run_blocking(self.checks.checked(message))
             except BadInput as error:
                 if on_refused is None:
                     raise
                 on_refused(message, error)
 
-    def _send(self, writer: Writer, checked: Iterable[tuple[Any, Event]]) -> int:
+    async def _send(self, writer: Writer, record: Packed) -> None:
         caller = current_caller()
         self._failures.note_writer(caller)
         self._refusals.unreported.note_writer(caller)
         try:
-            return writer.write(checked, caller)
+            await writer.send(record, caller)
         finally:
             self._written_at = time.monotonic()
-            shutdown.hold_if_terminating()
+            shutdown.track(self)
 
 
 def _undelivered(failures: Sequence[FaceleafError]) -> FaceleafError:

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from faceleaf.client import Client
 from faceleaf.client.pacing import Pace
+from faceleaf.client.waiting import retried, run_blocking
 from faceleaf.errors import BadInput, Erased, FaceleafError, Overloaded, Stale, Timeout
 from faceleaf.protocol.fields import face_id
 from faceleaf.protocol.replies import Fault
@@ -113,14 +114,12 @@ class Upserter(Generic[Source]):
 
     def _patiently(self, ask: Callable[[float], Result]) -> Result:
         """A worker may be starting or restarting."""
-        deadline, on_wait = time.monotonic() + self._patience, self._on_wait
-        while True:
-            try:
-                return ask(min(_TRY_SECONDS, self._patience))
-            except (Timeout, Stale, Overloaded) as error:
-                if time.monotonic() >= deadline:
-                    raise
-                if on_wait:
-                    on_wait(f"waiting for a worker: {error}")
-                on_wait = None
-                time.sleep(0.1)
+
+        async def attempt() -> Result:
+            return ask(min(_TRY_SECONDS, self._patience))
+
+        def announce(error: BaseException) -> None:
+            if self._on_wait:
+                self._on_wait(f"waiting for a worker: {error}")
+
+        return run_blocking(retried(attempt, self._patience, (Timeout, Stale, Overloaded), announce))

@@ -56,6 +56,11 @@ class Producer(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def is_full(self) -> bool:
+        """Whether `send` would wait, or fail as `Overloaded`."""
+        return self._unsent_bytes >= self._options.most_unsent_bytes
+
     def send(
         self,
         topic: str,
@@ -111,7 +116,7 @@ class Producer(ABC):
 
     def _queue(self, record: Outgoing, wait: bool) -> None:
         with self._progress:
-            while (is_full := self._unsent_bytes >= self._options.most_unsent_bytes) and wait:
+            while (is_full := self.is_full) and wait:
                 self._progress.wait()
             self._unsent_bytes += record.size
         if self._closed:
