@@ -55,7 +55,8 @@ _MESSAGES = [
     {"schema": {}, "payload": _FACE | {"__deleted": "true"}},
     {"vector": _BYTES, "k": 3, "min_similarity": 0.5, "by": "person", "after": [[0, 1], [1, 2]], "timeout_ms": 100},
     {"id": "f", "filter": {"camera": ["c"], "tags": {"k": "v"}, "since": 0}, "recall": 0.9, "max_staleness_ms": 0},
-    {"op": "people", "prefix": "p", "limit": 5, "cursor": "0123456789abcdef"},
+    {"op": "people", "prefix": "p", "limit": 5, "cursor": "ncA"},
+    {"op": "watchlists", "query": "p 1", "watchlist": "w", "like": "P1"},
     {"op": "get", "ids": ["f", 1]},
 ]
 _KINDS = (*events.KINDS.values(), *requests.KINDS.values(), requests.Filter)

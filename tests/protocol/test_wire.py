@@ -137,8 +137,7 @@ def steady(message):
     if isinstance(message, list):
         return [steady(each) for each in message]
     if isinstance(message, dict):
-        kept = {name: "…" if name in VARYING else steady(value) for name, value in message.items()}
-        return kept | {"people": sorted(kept["people"], key=str)} if "people" in kept else kept
+        return {name: "…" if name in VARYING else steady(value) for name, value in message.items()}
     return round(message, 5) if isinstance(message, float) else message
 
 

@@ -166,7 +166,7 @@ def test_pages_hold_every_person_once(churned, limit):
         listed, cursor = listed + [(entry.person, entry.faces) for entry in page.people], page.cursor
     counts = Counter(str(face["person"]) for face in faces.values() if face["person"] is not None)
     assert sorted(listed) == sorted(counts.items())
-    assert replicated.ask(op="people", cursor="f" * 16).people == []
+    assert replicated.ask(op="people", cursor="f" * 16).error.code == "bad_field"
 
 
 def test_a_filter_that_leaves_20_of_100_000_faces_gives_the_exact_ten():

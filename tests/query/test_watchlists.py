@@ -84,7 +84,7 @@ def test_people_by_prefix_follow_every_change(prefix):
         people = {row: name for row, name in people.items() if row not in gone}
         people |= {row: names[rng.integers(len(names))] for row in changed.tolist()}
         replicated.put(changed, FACES[changed], [{"person": people[row]} for row in changed.tolist()])
-    assert len(replicated.replica.catalog.names().keys_starting("")) == len(set(people.values()) - {None})
+    assert replicated.ask(op="people").total == len(set(people.values()) - {None})
 
 
 def test_get_gives_the_faces_that_exist_with_a_checksum_of_each_vector():

@@ -5,8 +5,9 @@ import random
 import numpy as np
 import pytest
 
-from faceleaf.protocol.requests import ListWatched
+from faceleaf.protocol.requests import ListPeople, ListWatched
 from faceleaf.query import listing
+from faceleaf.query.merging import Asked, merge
 from faceleaf.replica.freshness import Freshness
 from faceleaf.replica.log_tailer import LogTailer
 from faceleaf.replica.metadata import MetadataCache
@@ -70,6 +71,9 @@ def test_slices_share_the_faces_and_each_holds_all_that_are_watched(gallery, bud
         for part in (*slices, caught_up(follow(rng.choice(PARTS)), offset)):
             assert alerts(part) == alerts(whole) and len(part.watched) == len(whole.watched)
             assert listing.watched(part.catalog, ListWatched()) == listing.watched(whole.catalog, ListWatched())
+        for request in (ListPeople(), ListPeople(query="p1", limit=3), ListPeople(watchlist="a", limit=2)):
+            pages = [listing.people(part, request) for part in slices]
+            assert merge([Asked.of(request, None)] * 3, pages) == listing.people(whole, request)
         most_watched = max(most_watched, len(whole.watched))
     assert most_watched > 10
     for part in slices:

@@ -45,7 +45,12 @@ REQUESTS = [
     *({"id": f"f{row}", "max_distance": 2} for row in (10, 11, 30)),
     {"op": "people", "prefix": "p1"},
     {"op": "faces", "person": "p2"},
+    {"op": "people", "query": "P2", "watchlist": "late"},
     {"op": "watchlists"},
+    {"op": "lists"},
+    {"op": "visits", "person": "p2", "max_distance": 0.8, "camera": ["c0", "c1"]},
+    {"op": "visits", "id": "f7", "max_distance": 0.8},
+    {"op": "visits", "person": "nobody"},
     {"op": "get", "ids": ["f7", "nobody", "f2", "f3", "f7", "f101"]},
     {"op": "describe"},
     {"vector": b"short"},
@@ -103,12 +108,19 @@ def test_slices_answer_as_one_worker_does(twins, request_):
     assert plain(twins[0], request_) == twins[1].ask(request_)
 
 
-@pytest.mark.parametrize("listing", [{"op": "people", "limit": 7}, {"op": "faces", "person": "p2", "limit": 1}])
+@pytest.mark.parametrize(
+    "listing",
+    [
+        {"op": "people", "limit": 7},
+        {"op": "faces", "person": "p2", "limit": 1},
+        {"op": "visits", "person": "p2", "max_distance": 2, "limit": 7},
+    ],
+)
 def test_so_do_their_pages(twins, listing):
     pages = [{"cursor": None}]
     while len(pages) == 1 or pages[-1]["cursor"]:
         pages.append(twins[1].ask(request := listing | {"cursor": pages[-1]["cursor"]}))
-        assert twins[0].ask(request) == pages[-1]
+        assert plain(twins[0], request) == pages[-1]
     assert len(pages) > 4
 
 

@@ -98,7 +98,7 @@ def request_options(function: Callable[..., None]) -> Callable[..., None]:
     @wraps(function)
     def run(**others: Any) -> None:
         request, wanted = _taken(others, _OPTIONS), _taken(others, _FILTERS)
-        wanted |= _period(wanted["since"], wanted["until"], others["reading"])
+        wanted |= period(wanted["since"], wanted["until"], others["reading"])
         request["filter"] = {name: value for name, value in wanted.items() if value not in (None, (), {})} or None
         read_request({"id": "any", **request})
         function(request=request, **others)
@@ -110,11 +110,11 @@ def _taken(flags: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     return {name: flags.pop(name) for name in names}
 
 
-def _period(since: str | None, until: str | None, reading: Reading) -> dict[str, int | None]:
+def period(since: str | None, until: str | None, reading: Reading) -> dict[str, int | None]:
     if until is not None and re.fullmatch(r"\d{4}-\d\d-\d\d", until):
         until += "T23:59:59.999"
     start = None if since is None else read_moment(since, "--since", reading)
     end = None if until is None else read_moment(until, "--until", reading)
     if start is not None and end is not None and start > end:
-        raise click.UsageError("--since is later than --until, so no face could match")
+        raise click.UsageError("--since is later than --until, so nothing could match")
     return {"since": start, "until": end}

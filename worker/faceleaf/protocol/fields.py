@@ -100,6 +100,15 @@ def milliseconds(value: float, field: str) -> int:
     raise BadField(f"`{field}` must be in epoch milliseconds{hint}")
 
 
+def period(since: float | None, until: float | None) -> tuple[int | None, int | None]:
+    """A range of times, whose ends both belong to it. A `since` of 0 is the beginning."""
+    first = milliseconds(since, "since") if since else None
+    last = None if until is None else milliseconds(until, "until")
+    if first is not None and last is not None and first > last:
+        raise BadField("`since` is later than `until`, so nothing could match")
+    return first, last
+
+
 def check_model(model: str | None, gallery: GallerySettings) -> None:
     if gallery.model is not None and model != gallery.model:
         named = "names no `model`" if model is None else f"is from {model!r}"

@@ -43,6 +43,7 @@ class Face(Struct, gc=False):
 class FacesPage(Struct):
     faces: list[Face]
     cursor: str | None  # for the next page
+    total: int = 0  # on all pages
     behind_ms: int = 0
 
 
@@ -61,6 +62,7 @@ class Person(Struct):
 class PeoplePage(Struct):
     people: list[Person]
     cursor: str | None
+    total: int = 0
     behind_ms: int = 0
 
 
@@ -75,6 +77,27 @@ class Watched(Struct):
 class WatchedPage(Struct):
     watched: list[Watched]
     cursor: str | None
+    total: int = 0
+    behind_ms: int = 0
+
+
+class Watchlist(Struct):
+    name: str
+    size: int  # its people, and its faces without a name
+
+
+class ListsPage(Struct):
+    lists: list[Watchlist]
+    cursor: str | None
+    total: int = 0
+    behind_ms: int = 0
+
+
+class VisitsPage(Struct):
+    visits: list[Match]  # newest first
+    cursor: str | None
+    total: int
+    max_distance: float
     behind_ms: int = 0
 
 
@@ -107,7 +130,7 @@ class Failure(Struct):
         return cls(Fault(error.code, brief(error)))
 
 
-Answer = Reply | FacesPage | StoredFaces | PeoplePage | WatchedPage | Description | Failure
+Answer = Reply | FacesPage | StoredFaces | PeoplePage | WatchedPage | ListsPage | VisitsPage | Description | Failure
 
 
 def brief(error: Exception) -> str:

@@ -87,25 +87,77 @@ class Search(Request):
 
 class Listing(Request, kw_only=True):
     limit: _Count | None = None
-    cursor: Annotated[str, Meta(pattern=r"^[0-9a-f]{16}$")] | None = None
+    cursor: Annotated[str, Meta(pattern=r"^[0-9A-Za-z_-]{1,1400}$")] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (self.limit or 0) > limits.MAX_PAGE:
+        if self.wanted > limits.MAX_PAGE:
             raise TooLarge(f"`limit` is over {limits.MAX_PAGE:,}")
 
+    @property
+    def wanted(self) -> int:
+        return self.limit or limits.MAX_PAGE
 
-class ListPeople(Listing):
-    prefix: str | None = None
+
+class ListNames(Listing, kw_only=True):
+    query: str | None = None  # the starts of words of a name
+    like: str | None = None  # a whole name, whatever its case, accents or spacing
+    prefix: str | None = None  # the exact start of a name
+    watchlist: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.prefix:
-            self.prefix = fields.name(self.prefix, "prefix")
+        for field in ("query", "like", "prefix", "watchlist"):
+            if value := getattr(self, field):
+                setattr(self, field, fields.name(value, field))
 
 
-class ListWatched(Listing):
+class ListPeople(ListNames):
     pass
+
+
+class ListWatched(ListNames):
+    pass
+
+
+class ListWatchlists(Listing):
+    like: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.like:
+            self.like = fields.name(self.like, "like")
+
+
+class ListVisits(Listing):
+    person: str | int | None = None
+    vector: Any = None
+    id: str | int | None = None
+    model: str | None = None
+    since: int | float | None = None
+    until: int | float | None = None
+    camera: str | int | list[str | int] | None = None
+    max_distance: Annotated[float, Meta(ge=0)] | None = None
+    min_similarity: Annotated[float, Meta(ge=-1, le=1)] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(given is not None for given in (self.person, self.vector, self.id)) != 1:
+            raise BadField("`visits` needs one of `person`, `vector` and `id`")
+        if self.max_distance is not None and self.min_similarity is not None:
+            raise BadField("give either `max_distance` or `min_similarity`")
+        if self.person is not None:
+            self.person = fields.name(self.person, "person")
+        if self.id is not None:
+            self.id = fields.face_id(self.id)
+        if self.model is not None:
+            fields.text(self.model, "model")
+        self.since, self.until = fields.period(self.since, self.until)
+        _names(self.cameras, "camera")
+
+    @property
+    def cameras(self) -> Sequence[str | int] | None:
+        return [self.camera] if isinstance(self.camera, str | int) else self.camera
 
 
 class ListFaces(Listing):
@@ -135,6 +187,8 @@ KINDS: dict[str, type[Request]] = {
     "people": ListPeople,
     "faces": ListFaces,
     "watchlists": ListWatched,
+    "lists": ListWatchlists,
+    "visits": ListVisits,
     "get": GetFaces,
     "describe": Describe,
 }

@@ -7,11 +7,21 @@ from faceleaf.errors import FaceleafError
 from faceleaf.protocol import vectors
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.replies import Answer, Description, Reply
-from faceleaf.protocol.requests import GetFaces, ListFaces, ListPeople, ListWatched, Request, Search
+from faceleaf.protocol.requests import (
+    GetFaces,
+    ListFaces,
+    ListPeople,
+    ListVisits,
+    ListWatched,
+    ListWatchlists,
+    Request,
+    Search,
+)
 from faceleaf.query import listing, search
 from faceleaf.query.failures import failure_of
 from faceleaf.query.filtered import Ranked, nearest_filtered
 from faceleaf.query.search import Floats, Plan
+from faceleaf.query.visits import visits
 from faceleaf.replica.replica import Replica
 
 Sampler = Callable[[Floats, Plan, Search | None], None]  # the request, if it narrows the search
@@ -81,11 +91,15 @@ def _search(
 def _look_up(replica: Replica, gallery: GallerySettings, request: Request) -> Answer:
     match request:
         case ListPeople():
-            return listing.people(replica.catalog, request)
+            return listing.people(replica, request)
         case ListFaces():
             return listing.faces(replica.catalog, request)
         case ListWatched():
             return listing.watched(replica.catalog, request)
+        case ListWatchlists():
+            return listing.watchlists(replica.catalog, request)
+        case ListVisits():
+            return visits(replica, gallery, request)
         case GetFaces():
             return listing.stored(replica.catalog, request)
     return Description(

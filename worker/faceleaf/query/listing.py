@@ -1,24 +1,30 @@
-"""Answers that need no search: pages of people, faces and watches, and faces by id.
+"""Answers that need no search: pages of people, faces, watches and watchlists, and faces by id."""
 
-Pages run in the order of the names' keys, which every worker shares.
-"""
-
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Collection
+from functools import partial
 
 import numpy as np
-from msgspec.msgpack import encode
-from numpy.typing import NDArray
 
-from faceleaf import limits
-from faceleaf.protocol.replies import Face, FacesPage, Match, PeoplePage, Person, StoredFaces, WatchedPage
-from faceleaf.protocol.requests import GetFaces, ListFaces, Listing, ListPeople, ListWatched
-from faceleaf.replica.catalog import Catalog, Rows
+from faceleaf.protocol.replies import (
+    Face,
+    FacesPage,
+    ListsPage,
+    Match,
+    PeoplePage,
+    Person,
+    StoredFaces,
+    Watched,
+    WatchedPage,
+    Watchlist,
+)
+from faceleaf.protocol.requests import GetFaces, ListFaces, ListPeople, ListWatched, ListWatchlists
+from faceleaf.protocol.words import spelling_of
+from faceleaf.query.pages import page_of, position_in, time_and_key_in
+from faceleaf.replica.catalog import ByTime, Catalog, Rows
+from faceleaf.replica.directory import Listed, position_of
 from faceleaf.replica.lookup import Ranges
+from faceleaf.replica.replica import Replica
 from faceleaf.store.records import key_of, vector_checksum
-
-_PAGE_BYTES = limits.MAX_RECORD_BYTES // 10  # JSON may spend six bytes on one character
-_Entry = TypeVar("_Entry")
 
 
 def match_of(face: Face, distance: float, metric: str) -> Match:
@@ -28,29 +34,37 @@ def match_of(face: Face, distance: float, metric: str) -> Match:
     )
 
 
-def people(catalog: Catalog, request: ListPeople) -> PeoplePage:
-    rows = (
-        _rows_by_prefix(catalog, request.prefix, request) if request.prefix else _rows_of_next_people(catalog, request)
-    )
-    keys, firsts, counts = np.unique(catalog["person"][rows], return_index=True, return_counts=True)
-    one_face_each = map(catalog.face, rows[firsts].tolist())
-    entries = (
-        Person(str(face.person), int(count), face.watchlists) for face, count in zip(one_face_each, counts, strict=True)
-    )
-    return PeoplePage(*page_of(entries, keys, _limit(request)))
-
-
-def faces(catalog: Catalog, request: ListFaces) -> FacesPage:
-    rows = catalog.rows_with("person", Ranges.of_keys([key_of(request.person)]))
-    rows = rows[catalog["id"][rows] > _after(request)]
-    keys, order = np.unique(catalog["id"][rows], return_index=True)
-    return FacesPage(*page_of(map(catalog.face, rows[order].tolist()), keys, _limit(request)))
+def people(replica: Replica, request: ListPeople) -> PeoplePage:
+    with replica.catalog.people_directory.current(partial(_describe_people, replica)) as directory:
+        found, total = directory.find(request, position_in(request.cursor))
+        entries = (Person(str(each.person), each.faces, list(each.watchlists)) for each in found)
+        return PeoplePage(*page_of(entries, request.wanted), total)
 
 
 def watched(catalog: Catalog, request: ListWatched) -> WatchedPage:
-    keys = catalog.watchlists.listing()
-    keys = keys[keys.searchsorted(np.uint64(_after(request)), "right") :]
-    return WatchedPage(*page_of(map(catalog.watchlists.entry, map(int, keys)), keys, _limit(request)))
+    with catalog.watch_directory.current(partial(_describe_watched, catalog)) as directory:
+        found, total = directory.find(request, position_in(request.cursor))
+        entries = (Watched(list(each.watchlists), each.person, each.face_id) for each in found)
+        return WatchedPage(*page_of(entries, request.wanted), total)
+
+
+def watchlists(catalog: Catalog, request: ListWatchlists) -> ListsPage:
+    with catalog.watch_directory.current(partial(_describe_watched, catalog)) as directory:
+        sizes, after = directory.list_sizes, position_in(request.cursor) or ""
+        names = [name for name in sizes if request.like is None or spelling_of(name) == spelling_of(request.like)]
+        placed = sorted((position_of(name), name) for name in names)
+        entries = (Watchlist(name, sizes[name]) for position, name in placed if position > after)
+        return ListsPage(*page_of(entries, request.wanted), len(names))
+
+
+def faces(catalog: Catalog, request: ListFaces) -> FacesPage:
+    found = catalog.faces_of(key_of(request.person))
+    rows = rows_after(found, request.cursor)[: request.wanted + 1]
+    return FacesPage(*page_of(map(catalog.face, rows.tolist()), request.wanted), len(found.rows))
+
+
+def rows_after(found: ByTime, cursor: str | None) -> Rows:
+    return found.rows if cursor is None else found.after(*time_and_key_in(cursor))
 
 
 def stored(catalog: Catalog, request: GetFaces) -> StoredFaces:
@@ -61,37 +75,22 @@ def stored(catalog: Catalog, request: GetFaces) -> StoredFaces:
     return StoredFaces([face for face, _ in found], [vector_checksum(catalog.texts[row]) for _, row in found])
 
 
-def _rows_of_next_people(catalog: Catalog, request: ListPeople) -> Rows:
-    after, reach = _after(request), 4 * _limit(request)
-    while True:  # read on until there is a page of people and one more, or no more to read
-        last = catalog.lookup("person").value_beyond(after, reach)
-        rows = catalog.rows_with("person", Ranges.of_keys_after(after, last) if last else Ranges.of_keys_after(after))
-        if last is None or len(np.unique(catalog["person"][rows])) > _limit(request):
-            return rows
-        reach *= 4
+def _describe_people(replica: Replica, keys: Collection[int] | None) -> dict[int, Listed]:
+    catalog = replica.catalog
+    rows = np.flatnonzero(catalog["person"]) if keys is None else catalog.rows_with("person", Ranges.of_keys(keys))
+    present, firsts, counts = np.unique(catalog["person"][rows], return_index=True, return_counts=True)
+    entries = {
+        key: Listed(position_of(catalog.person_at(row)), tuple(catalog.watchlists.of_person(key)), count)
+        for key, row, count in zip(present.tolist(), rows[firsts].tolist(), counts.tolist(), strict=True)
+    }
+    if replica.others:
+        for key in replica.others.people.counted_earlier(entries, is_everyone=keys is None):
+            entries[key].is_counted = False
+    return entries
 
 
-def _rows_by_prefix(catalog: Catalog, prefix: str, request: ListPeople) -> Rows:
-    keys = catalog.names().keys_starting(prefix)
-    keys = np.sort(keys[keys > _after(request)])[: _limit(request) + 1]
-    return catalog.rows_with("person", Ranges(keys, keys))
-
-
-def _after(request: Listing) -> int:
-    return int(request.cursor or "0", 16)
-
-
-def _limit(request: Listing) -> int:
-    return request.limit or limits.MAX_PAGE
-
-
-def page_of(entries: Iterable[_Entry], keys: NDArray[np.uint64], limit: int) -> tuple[list[_Entry], str | None]:
-    """The entries that fit, and the cursor if some are left."""
-    page: list[_Entry] = []
-    size = 0
-    for entry in entries:
-        size += len(encode(entry))
-        if len(page) == limit or (page and size > _PAGE_BYTES):
-            return page, f"{keys[len(page) - 1]:016x}"
-        page.append(entry)
-    return page, None
+def _describe_watched(catalog: Catalog, keys: Collection[int] | None) -> dict[int, Listed]:
+    watchlists = catalog.watchlists
+    present = watchlists.listing() if keys is None else filter(watchlists.__contains__, keys)
+    found = ((key, watchlists.entry(key)) for key in present)
+    return {key: Listed(position_of(each.person, each.id), tuple(each.watchlists)) for key, each in found}

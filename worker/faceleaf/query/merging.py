@@ -1,14 +1,13 @@
 """From each slice's answer to a request, to the answer that the whole gallery gives."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
-import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from faceleaf import limits
 from faceleaf.protocol.replies import (
     Answer,
     Description,
@@ -18,15 +17,15 @@ from faceleaf.protocol.replies import (
     Person,
     Reply,
     StoredFaces,
+    VisitsPage,
 )
 from faceleaf.protocol.requests import GetFaces, Listing, Request, Search
-from faceleaf.query.listing import page_of
+from faceleaf.query.pages import Entry, cursor_after, order_of, page_of
 from faceleaf.query.search import nearest_first
-from faceleaf.store.records import key_of
 
 PASSING_CODES = ("stale", "overloaded", "unavailable")  # of errors that say nothing about the request itself
 
-_Entry = TypeVar("_Entry")
+_Entry = TypeVar("_Entry", bound=Entry)
 
 
 class Asked(Struct, array_like=True, gc=False):
@@ -42,7 +41,7 @@ class Asked(Struct, array_like=True, gc=False):
         if isinstance(request, Search):
             return cls(request.wanted, request.by == "person", request.id is None)
         if isinstance(request, Listing):
-            return cls(request.limit or limits.MAX_PAGE)
+            return cls(request.wanted)
         if isinstance(request, GetFaces) and isinstance(answer, StoredFaces):
             places = {face_id: place for place, face_id in enumerate(dict.fromkeys(map(str, request.ids)))}
             return cls(places=[places[face.id] for face in answer.faces])
@@ -64,10 +63,13 @@ def merge(asked: Sequence[Asked], answers: Sequence[Any]) -> Answer:
             people: dict[str, Person] = {}
             for entry in (entry for answer in answers for entry in answer.people):
                 people.setdefault(entry.person, replace(entry, faces=0)).faces += entry.faces
-            merged = PeoplePage(*_page(list(people.values()), attrgetter("person"), answers, limit))
-        case FacesPage():
-            faces = [face for answer in answers for face in answer.faces]
-            merged = FacesPage(*_page(faces, attrgetter("id"), answers, limit))
+            page, cursor = _page(people.values(), [each.people[-1] for each in answers if each.cursor], limit)
+            merged = PeoplePage(page, cursor, sum(each.total for each in answers))
+        case FacesPage() | VisitsPage():
+            field = "faces" if isinstance(first, FacesPage) else "visits"
+            faces = {face.id: face for answer in answers for face in getattr(answer, field)}
+            shown, cursor = _page(faces.values(), [getattr(each, field)[-1] for each in answers if each.cursor], limit)
+            merged = replace(first, **{field: shown}, cursor=cursor, total=sum(each.total for each in answers))
         case StoredFaces():
             held = {
                 place: (face, checksum)
@@ -89,12 +91,11 @@ def merge(asked: Sequence[Asked], answers: Sequence[Any]) -> Answer:
     return whole
 
 
-def _page(
-    entries: list[_Entry], name_of: Callable[[_Entry], str], pages: Sequence[Any], limit: int
-) -> tuple[list[_Entry], str | None]:
-    """Only up to the lowest cursor has every slice told all that it has."""
-    cursor: str | None = min((page.cursor for page in pages if page.cursor), default=None)
-    by_key = {key_of(name_of(entry)): entry for entry in entries}
-    keys = sorted(key for key in by_key if cursor is None or key <= int(cursor, 16))
-    page, sooner = page_of(map(by_key.__getitem__, keys), np.array(keys, np.uint64), limit)
-    return page, sooner or cursor
+def _page(entries: Iterable[_Entry], lasts: Sequence[_Entry], limit: int) -> tuple[list[_Entry], str | None]:
+    """`lasts` end the pages of the slices that have more. Only up to the earliest has every slice told all it has."""
+    ordered = sorted(entries, key=order_of)
+    if not lasts:
+        return page_of(ordered, limit)
+    end = min(lasts, key=order_of)
+    page, cursor = page_of(ordered[: bisect_right(ordered, order_of(end), key=order_of)], limit)
+    return page, cursor or cursor_after(end)

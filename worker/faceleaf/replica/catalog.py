@@ -1,14 +1,17 @@
 """All that a replica knows of its faces besides their vectors, as columns by row."""
 
 from collections.abc import Callable, Mapping, Sequence
+from threading import Lock
+from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from faceleaf.protocol.fields import WATCHLIST_TAG
 from faceleaf.protocol.replies import Face
+from faceleaf.replica.directory import Directory
 from faceleaf.replica.lookup import Column, Lookup, Ranges, distinct
-from faceleaf.replica.names import SortedNames
 from faceleaf.replica.tags import Tags
 from faceleaf.replica.texts import Texts
 from faceleaf.replica.watchlists import FaceWatch, Watchlists
@@ -24,6 +27,19 @@ _FROM_HEADER = {
     "seen_at": np.float64,
     "deadline": np.float64,
 }
+_ORDERS_KEPT = 8  # of people whose faces someone is paging through
+
+
+class ByTime(NamedTuple):
+    """Faces, newest first, and then by their ids' keys."""
+
+    rows: Rows
+    negated_times: Column
+    keys: Column
+
+    def after(self, seen_at: int, key: int) -> Rows:
+        first, end = self.negated_times.searchsorted(-seen_at), self.negated_times.searchsorted(-seen_at, "right")
+        return self.rows[first + self.keys[first:end].searchsorted(np.uint64(key), "right") :]
 
 
 class Catalog:
@@ -37,10 +53,13 @@ class Catalog:
         self.faces = 0
         self.texts = Texts()
         self.tags = Tags()
-        self.watchlists = Watchlists()
+        self.people_directory = Directory()
+        self.watch_directory = Directory()
+        self.watchlists = Watchlists(self.watch_directory.note)
         self.listed = Tags()  # the keys of each face's watchlists, which follow from the above
         self.on_relist: Callable[[set[int]], None] = lambda _: None  # hears of people whose lists may have changed
-        self._names: SortedNames | None = None
+        self._orders = LRUCache[int, ByTime](_ORDERS_KEPT)  # by person
+        self._ordering = Lock()  # since two threads may read at once
         self._capacity = 0
         self._columns = {name: np.zeros(0, kind) for name, kind in (_FROM_HEADER | {"version": np.uint64}).items()}
         self._lookups: dict[str, Lookup] = {}
@@ -107,13 +126,21 @@ class Catalog:
             face.watchlists, face.tags = lists, (face.tags or {}) | {WATCHLIST_TAG: lists[-1]}
         return face
 
-    def names(self) -> SortedNames:
-        """Made when first needed, like a lookup."""
-        if self._names is None:
-            keys, rows = np.unique(self["person"], return_index=True)
-            named = zip(keys.tolist(), rows.tolist(), strict=True)
-            self._names = SortedNames({key: self._name(row) for key, row in named if key})
-        return self._names
+    def person_at(self, row: int) -> str | None:
+        return unpack_text(self.texts[row]).person
+
+    def faces_of(self, person: int) -> ByTime:
+        with self._ordering:
+            if person not in self._orders:
+                self._orders[person] = self.by_time(self.rows_with("person", Ranges.of_keys([person])))
+            return self._orders[person]
+
+    def by_time(self, rows: Rows) -> ByTime:
+        """Each face once, although a replica that is catching up may hold it at two rows."""
+        keys, firsts = np.unique(self["id"][rows], return_index=True)
+        negated_times = -self["seen_at"][rows[firsts]]
+        order = np.argsort(negated_times, kind="stable")
+        return ByTime(rows[firsts[order]], negated_times[order], keys[order])
 
     def lookup(self, name: str) -> Lookup:
         """Made when a column is first searched, so that an unused one costs nothing."""
@@ -141,23 +168,16 @@ class Catalog:
             name, lookup = max(self._lookups.items(), key=lambda entry: entry[1].backlog)
             if lookup.is_due:
                 lookup.merge(self[name])
-        if self._names is not None:
-            self._note_names(self._names, rows, earlier_people)
-
-    def _note_names(self, names: SortedNames, rows: Rows, earlier_people: Column) -> None:
-        people = self["person"][rows]
-        for row, person in zip(rows.tolist(), people.tolist(), strict=True):
-            if person and person not in names:
-                names.add(person, self._name(row))
-        if left := set(earlier_people.tolist()) - {0, *people.tolist()}:
-            names.discard(left - set(self["person"][self.rows_with("person", Ranges.of_keys(left))].tolist()))
-
-    def _name(self, row: int) -> str:
-        return str(unpack_text(self.texts[row]).person)
+        if self.people_directory.is_built or self._orders:
+            people = {*earlier_people.tolist(), *self["person"][rows].tolist()} - {0}
+            self.people_directory.note(people)
+            for person in people.intersection(self._orders):
+                del self._orders[person]
 
     def _relist(self, rows: Rows, people: set[int]) -> Rows:
         """Work out again the lists of these rows, and of these people's faces."""
         self.on_relist(people)
+        self.people_directory.note(people)
         if people and self.faces:
             rows = distinct(np.concatenate([rows, self.rows_with("person", Ranges.of_keys(people))]))
         affected = self.listed.tagged(rows)

@@ -16,6 +16,7 @@ from faceleaf.replica.freshness import Freshness
 from faceleaf.replica.metadata import Current, MetadataCache
 from faceleaf.replica.read_ahead import one_ahead
 from faceleaf.replica.replica import Generation, OtherSlices, Replica
+from faceleaf.replica.shared_people import SharedPeople
 from faceleaf.replica.stored_vectors import StoredVectors
 from faceleaf.replica.watched_elsewhere import WatchedElsewhere
 from faceleaf.store import rebuild_trigger
@@ -163,7 +164,8 @@ class _Copy:
         self._target = current.generation.checksum
         self._blocks_to_move: list[tuple[ShardReader, int]] | None = None
         stored = StoredVectors(self.store, self.readers, breaker)
-        others = OtherSlices(part.of, stored.of_id, partial(part.gallery_row, shards=len(self.readers)))
+        gallery_row = partial(part.gallery_row, shards=len(self.readers))
+        others = OtherSlices(part.of, stored.of_id, gallery_row, SharedPeople(self.readers, part, breaker))
         self.replica = Replica(
             current.generation, stored.of_rows if self._codes_only else None, others if part != WHOLE else None
         )
@@ -218,6 +220,7 @@ class _Copy:
             visible |= changes.visible
             if self._elsewhere:
                 self._elsewhere.note(reader, changes.elsewhere)
+            self.replica.note_elsewhere(reader, changes.elsewhere)
             if changes.removals_ahead:
                 self.replica.remove(self._rows_left_behind(changes.block, visible))
             self.replica.apply(changes.block)

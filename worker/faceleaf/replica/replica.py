@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from threading import Lock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from faceleaf.index import Index, TrainedIndex
 from faceleaf.replica.catalog import Catalog, Rows
+from faceleaf.replica.shared_people import SharedPeople
 from faceleaf.replica.watched_faces import WatchedFaces
 from faceleaf.replica.watchlists import FaceWatch
 from faceleaf.store.faces import Membership
 from faceleaf.store.generations import Placement
+from faceleaf.store.reader import ShardReader
 from faceleaf.store.records import Block
 
 Fetch = Callable[[Rows], NDArray[np.float32]]
@@ -31,6 +33,7 @@ class OtherSlices(NamedTuple):
     slices: int  # this one included
     vector_of: Callable[[str], bytes | None]  # by id
     gallery_row: Callable[[int], int]  # from a row of the slice
+    people: SharedPeople
 
 
 class Replica:
@@ -77,6 +80,12 @@ class Replica:
     def watch_elsewhere(self, rows: Sequence[int], watches: Mapping[int, FaceWatch]) -> None:
         with self._writing():
             self.watched.note(self.catalog.watch_elsewhere(rows, watches))
+
+    def note_elsewhere(self, reader: ShardReader, summaries: NDArray[Any]) -> None:
+        """These slots of other slices have changed."""
+        if self.others and len(summaries) and self.catalog.people_directory.is_built:
+            with self._writing():
+                self.catalog.people_directory.note(self.others.people.changed(reader, summaries))
 
     def update_watched(self) -> None:
         """Call it after each read of the change log and of people's watches. Alerts see the changes only now."""

@@ -1,11 +1,8 @@
 """Who is on which watchlist."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from faceleaf.protocol.replies import Watched
 from faceleaf.store.faces import Membership
@@ -28,15 +25,18 @@ class Watchlists:
     Every change returns the people whose lists it may have changed.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[set[int]], None]) -> None:
+        self._on_change = on_change  # hears the keys whose entries in the listing may have changed
         self._people: dict[int, tuple[str, Sequence[Membership]]] = {}
         self._faces: dict[int, FaceWatch] = {}  # by row
         self._labelled: dict[int, set[int]] = {}  # by person: the rows of watched faces that have that name
         self._unnamed: dict[int, int] = {}  # rows, by their keys in the listing
-        self._listing: NDArray[np.uint64] | None = None
 
     def __bool__(self) -> bool:
         return bool(self._people or self._faces)
+
+    def __contains__(self, key: int) -> bool:
+        return self.covers_person(key) or key in self._unnamed
 
     def set_people(self, whole: bool, people: Mapping[str, Sequence[Membership]]) -> set[int]:
         changed = set(self._people) if whole else set()
@@ -47,14 +47,14 @@ class Watchlists:
             self._people.pop(key, None)
             if memberships:
                 self._people[key] = name, memberships
-        self._listing = None
+        self._on_change(changed)
         return changed
 
     def set_faces(self, rows: Iterable[int], watches: Mapping[int, FaceWatch]) -> set[int]:
         """Of `rows`, those in `watches` now have these, and the others none."""
-        changed = set()
+        changed, unnamed = set(), set()
         for row in self._faces.keys() & rows if self._faces else ():
-            old, self._listing = self._faces.pop(row), None
+            old = self._faces.pop(row)
             if old.person is not None:
                 changed.add(key := key_of(old.person))
                 self._labelled[key].remove(row)
@@ -62,13 +62,16 @@ class Watchlists:
                     del self._labelled[key]
             elif self._unnamed.get(key := key_of(old.id) ^ _FACE_KEYS) == row:  # else it has moved to another row
                 del self._unnamed[key]
+                unnamed.add(key)
         for row, watch in watches.items():
-            self._faces[row], self._listing = watch, None
+            self._faces[row] = watch
             if watch.person is not None:
                 changed.add(key := key_of(watch.person))
                 self._labelled.setdefault(key, set()).add(row)
             else:
-                self._unnamed[key_of(watch.id) ^ _FACE_KEYS] = row
+                unnamed.add(key := key_of(watch.id) ^ _FACE_KEYS)
+                self._unnamed[key] = row
+        self._on_change(changed | unnamed)
         return changed
 
     def covers(self, row: int, person: int) -> bool:
@@ -89,12 +92,9 @@ class Watchlists:
             memberships += self._faces[row].memberships
         return _in_order(memberships)
 
-    def listing(self) -> NDArray[np.uint64]:
-        """The sorted keys of all that is watched, each good for `entry`."""
-        if self._listing is None:
-            keys = self._people.keys() | self._labelled.keys() | self._unnamed.keys()
-            self._listing = np.sort(np.fromiter(keys, np.uint64, len(keys)))
-        return self._listing
+    def listing(self) -> set[int]:
+        """The keys of all that is watched, each good for `entry`."""
+        return self._people.keys() | self._labelled.keys() | self._unnamed.keys()
 
     def entry(self, key: int) -> Watched:
         if (row := self._unnamed.get(key)) is not None:

@@ -70,6 +70,10 @@ class ShardReader:
         """For any thread, and for a caller that keeps nothing of what it reads."""
         return self._read(rows // self._shards * self._stride + self._first_slot, rows)[1]
 
+    def peek_slots(self, slots: NDArray[np.int64]) -> Block:
+        """The same for slots of any slice."""
+        return self._read(slots, self.row_elsewhere(slots))[1]
+
     def changes(self) -> Changes:
         head, token, self._followed, offsets, packed, records, others, removals_ahead = self.shard.run(
             _follow, *self._seen, self._followed, BLOCK_SLOTS, self._stride, self._first_slot
