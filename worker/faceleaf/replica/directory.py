@@ -23,7 +23,7 @@ Mask = NDArray[np.bool_]
 
 _FACE, _NAME = "\0", "\1"  # both sort before the space between two words
 _MOST_WORDS = 32  # by which one name is found
-_MASKS_KEPT = 32
+_FILTERS_KEPT = 32
 # Entering a change takes about as long as sorting this many names anew.
 _NAMES_A_CHANGE = 64
 _LEAST_BACKLOG = 256
@@ -86,7 +86,7 @@ class _TermIndex:
         terms, counts = list(chain.from_iterable(each)), np.array(list(map(len, each)), np.int64)
         order = np.array(sorted(range(len(terms)), key=terms.__getitem__), np.int64)
         ranks = np.arange(len(entries)).repeat(counts)[order]
-        self._ranks = array("q", ranks.tobytes())
+        self._ranks = array("i", ranks.astype(np.int32).tobytes())
         self._numbers = array("i", (order - (counts.cumsum() - counts)[ranks]).astype(np.int32).tobytes())
 
     def mask(self, text: str, is_start: bool) -> Mask:
@@ -97,7 +97,7 @@ class _TermIndex:
 
         places, mask = range(len(self._ranks)), np.zeros(len(self._entries), bool)
         first, end = bisect_left(places, text, key=compared), bisect_right(places, text, key=compared)
-        mask[np.frombuffer(self._ranks, np.int64)[first:end]] = True
+        mask[np.frombuffer(self._ranks, np.int32)[first:end]] = True
         return mask
 
     def add(self, rank: int) -> None:
@@ -109,13 +109,13 @@ class _TermIndex:
             self._numbers.insert(place, number)
 
     def remove(self, rank: int) -> None:
-        for place in np.flatnonzero(np.frombuffer(self._ranks, np.int64) == rank)[::-1].tolist():
+        for place in np.flatnonzero(np.frombuffer(self._ranks, np.int32) == rank)[::-1].tolist():
             del self._ranks[place], self._numbers[place]
         self._move_ranks(rank, -1)
 
     def _move_ranks(self, first: int, step: int) -> None:
-        ranks = np.frombuffer(self._ranks, np.int64)
-        np.add(ranks, step, out=ranks, where=ranks >= first)
+        ranks = np.frombuffer(self._ranks, np.int32)
+        ranks += (ranks >= first).view(np.int8) * np.int8(step)
 
     def _term(self, place: int) -> str:
         return self._terms_of(self._entries[self._ranks[place]])[self._numbers[place]]
@@ -131,7 +131,8 @@ class Directory:
     def __init__(self) -> None:
         self._reading = Lock()
         self._changed: set[int] | None = None  # None until it is built
-        self._masks = LRUCache[tuple[Terms, str, bool], Mask](_MASKS_KEPT)
+        self._masks = LRUCache[tuple[Terms, str, bool], Mask](_FILTERS_KEPT)
+        self._selections = LRUCache[tuple[str | None, ...], tuple[bytes, int]](_FILTERS_KEPT)
         self._fill({})
 
     @property
@@ -166,15 +167,17 @@ class Directory:
     def find(self, wanted: ListNames, after: str | None) -> tuple[Iterator[Listed], int]:
         """The entries that pass the request's filters, beyond the position `after`; and how many pass in all."""
         first = 0 if after is None else bisect_right(self._entries, after, key=_position)
-        counted = np.frombuffer(self._counted, bool)
-        if not (masks := list(self._masks_for(wanted))):
-            return map(self._entries.__getitem__, range(first, len(self._entries))), int(np.count_nonzero(counted))
-        passing = reduce(np.logical_and, masks)
-        return self._marked(passing.tobytes(), first), int(np.count_nonzero(passing & counted))
+        if (key := (wanted.query, wanted.like, wanted.prefix, wanted.watchlist)) not in self._selections:
+            passing = reduce(np.logical_and, self._masks_for(wanted), np.ones(len(self._entries), bool))
+            counted = passing & np.frombuffer(self._counted, bool)
+            self._selections[key] = passing.tobytes(), int(np.count_nonzero(counted))
+        marks, total = self._selections[key]
+        return self._marked(marks, first), total
 
     def forget_filters(self) -> None:
         """The entries that pass recent filters are remembered by rank, until ranks change."""
         self._masks.clear()
+        self._selections.clear()
 
     def _marked(self, marks: bytes, rank: int) -> Iterator[Listed]:
         while (rank := marks.find(1, rank)) >= 0:
@@ -217,6 +220,8 @@ class Directory:
             old = self._entries[rank]
             if entry and (entry.position, entry.watchlists) == (old.position, old.watchlists):
                 self._entries[rank], self._counted[rank] = entry, entry.is_counted
+                if entry.is_counted != old.is_counted:
+                    self.forget_filters()
                 return
             self._remove(rank)
         if entry:

@@ -12,7 +12,7 @@ from faceleaf.gateway.endpoints import GALLERY, Call, Fields, Limit, endpoint, j
 from faceleaf.jobs import editing, erasure
 from faceleaf.jobs.person_export import PersonData, collect_person
 from faceleaf.protocol import events, fields
-from faceleaf.protocol.replies import Face, PeoplePage, WatchedPage
+from faceleaf.protocol.replies import Face, ListsPage, PeoplePage, WatchedPage
 
 
 class ListingQuery(Fields):
@@ -20,8 +20,14 @@ class ListingQuery(Fields):
     cursor: str | None = None
 
 
-class PeopleQuery(ListingQuery):
+class ListsQuery(ListingQuery):
+    like: str | None = None
+
+
+class NamesQuery(ListsQuery):
+    query: str | None = None
     prefix: str | None = None
+    watchlist: str | None = None
 
 
 class PersonQuery(Fields):
@@ -88,20 +94,29 @@ class ErasurePreview(Struct):
 
 
 @endpoint("GET", f"{GALLERY}/people")
-async def list_people(call: Call, query: PeopleQuery) -> PeoplePage:
-    """People whose names start with `prefix`, in pages. Only each page is sorted by name."""
+async def list_people(call: Call, query: NamesQuery) -> PeoplePage:
+    """People in alphabetical order, in pages, with their `total`.
+
+    `query` matches the start of any word of a name, whatever its case, accents or spacing. `like` matches a whole name
+    in that way, and `prefix` its exact start.
+    """
     page = await call.gallery.relay.ask({"op": "people", **asdict(query)}, PeoplePage)
-    page.people.sort(key=lambda each: each.person.casefold())
     await call.audit(Act("view_people", [each.person for each in page.people]))
     return page
 
 
 @endpoint("GET", f"{GALLERY}/watchlists")
-async def list_watched(call: Call, query: ListingQuery) -> WatchedPage:
-    """Who is watched, in pages: people, and faces without a name."""
+async def list_watched(call: Call, query: NamesQuery) -> WatchedPage:
+    """Who is watched, in pages: faces without a name, and then people in alphabetical order. Filters as for /people."""
     page = await call.gallery.relay.ask({"op": "watchlists", **asdict(query)}, WatchedPage)
     await call.audit(Act("view_watchlists", [each.person for each in page.watched], [each.id for each in page.watched]))
     return page
+
+
+@endpoint("GET", f"{GALLERY}/lists", "monitor")
+async def list_watchlists(call: Call, query: ListsQuery) -> ListsPage:
+    """Each watchlist's name and size, in alphabetical order."""
+    return await call.gallery.relay.ask({"op": "lists", **asdict(query)}, ListsPage)
 
 
 @endpoint("GET", f"{GALLERY}/person")
