@@ -35,7 +35,7 @@ PAGES = {
     "A watchlist and a word": {"op": "watchlists", "watchlist": "staff", "query": "anna"},
     "The lists": {"op": "lists"},
 }
-MOMENTS = ("Paging on", "A new filter", "First after a rename")
+MOMENTS = ("Paging on", "A new filter", "After a rename")
 
 
 def name_of(number):
@@ -56,12 +56,15 @@ class Listed:
             catalog.people_directory.forget_filters()
             catalog.watch_directory.forget_filters()
         elif moment == MOMENTS[2]:
-            old, self.name = self.name, self.name.swapcase()
-            self.gallery.put(np.array([0]), self.vectors[:1], [{"person": self.name}], settle=False)
-            self.gallery.watch({old: [], self.name: ["staff"]})
+            self.rename()
         reply, seconds = report.timed(partial(self._answer, codec.encode(page | {"limit": 100})), time.thread_time)
         assert codec.decode(reply).messages[0]["total"]
         return seconds
+
+    def rename(self):
+        old, self.name = self.name, self.name.swapcase()
+        self.gallery.put(np.array([0]), self.vectors[:1], [{"person": self.name}], settle=False)
+        self.gallery.watch({old: [], self.name: ["staff"]})
 
     def _answer(self, request):
         return codec.encode(self.gallery.ask(**codec.decode(request).messages[0]))
@@ -83,7 +86,9 @@ def main():
             cells.append(f"{report.figure(many * 1000)} ({report.ratio(many / few)})")
         rows.append([*cells, first_use * 1000])
     text = report.table([f"Ms among {options.people:,} (against {FEW:,})", *MOMENTS, "First after a load"], rows)
-    report.publish(f"{text}\n\n{report.machine()}.", "benchmarks.md", "people", options.write)
+    rename_ms = 1000 * report.interleaved({"": galleries[1].rename}, ROUNDS, time.thread_time)[""]
+    note = f"Following one rename takes the worker {report.figure(rename_ms)} ms."
+    report.publish(f"{text}\n\n{note} {report.machine()}.", "benchmarks.md", "people", options.write)
 
 
 if __name__ == "__main__":

@@ -114,6 +114,14 @@ def test_pages_and_totals_follow_every_change(changes):
         )
 
 
+def test_a_name_leaves_memory_with_its_last_face_although_nobody_lists_people_again():
+    replicated = Replicated(random_faces(2), lambda row: {"person": ["Ada", "Bo"][row]})
+    assert replicated.ask(op="people", query="a").total == 1
+    replicated.replica.remove(np.array([0]))
+    replicated.watch({})
+    assert [entry.person for entry in replicated.replica.catalog.people_directory._entries] == ["Bo"]
+
+
 def test_a_persons_faces_come_newest_first_and_follow_changes():
     vectors = random_faces(50)
     replicated = Replicated(vectors, lambda row: {"person": "Ada", "seen_at": NOON + row // 4 if row else None})

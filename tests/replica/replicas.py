@@ -42,6 +42,7 @@ class Replicated:
         """Set people's lists, as the log tailer does after each read of the log."""
         self.replica.watch_people(whole, {person: _memberships(lists) for person, lists in people.items()})
         self.replica.update_watched()
+        self.replica.update_directories()
 
     def answer(self, requests):
         return answer_all(self.replica, self.gallery, requests, lambda *_: None)

@@ -70,7 +70,7 @@ def test_slices_share_the_faces_and_each_holds_all_that_are_watched(gallery, bud
         assert sorted((face for part in slices for face in faces(part)), key=str) == sorted(faces(whole), key=str)
         for part in (*slices, caught_up(follow(rng.choice(PARTS)), offset)):
             assert alerts(part) == alerts(whole) and len(part.watched) == len(whole.watched)
-            assert listing.watched(part.catalog, ListWatched()) == listing.watched(whole.catalog, ListWatched())
+            assert listing.watched(part, ListWatched()) == listing.watched(whole, ListWatched())
         for request in (ListPeople(), ListPeople(query="p1", limit=3), ListPeople(watchlist="a", limit=2)):
             pages = [listing.people(part, request) for part in slices]
             assert merge([Asked.of(request, None)] * 3, pages) == listing.people(whole, request)

@@ -65,6 +65,21 @@ def test_a_person_is_found_watched_renamed_exported_and_erased(api, key, gallery
     assert actions == ["erase", "view_person", "export", "view_alerts", "view_watchlists", "rename"]
 
 
+def test_people_and_lists_are_found_by_any_word_in_one_order_with_totals(api, key):
+    names = ["ada Quixby", "Émile Quixby", "Zoë Quixby"]
+    for name in reversed(names):
+        new_face(api, key.manage, person=name, tags={"watchlist": "quiz" if name != names[0] else "Quiz night"})
+    first = api.get("people", key.manage, query="QUIXB", limit=2)
+    rest = api.get("people", key.manage, query="QUIXB", limit=2, cursor=first["cursor"])
+    assert ([each["person"] for each in first["people"] + rest["people"]], first["total"]) == (names, 3)
+    assert api.get("people", key.manage, watchlist="quiz")["total"] == 2
+    assert [each["person"] for each in api.get("watchlists", key.manage, watchlist="quiz", query="emi")["watched"]] == [
+        names[1]
+    ]
+    assert api.get("lists", key.monitor, like="QUIZ")["lists"] == [{"name": "quiz", "size": 2}]
+    assert api.call("GET", "people", key.manage, cursor="0123456789abcdef").error == (400, "bad_field")
+
+
 def test_unknown_visitors_are_grouped_with_suggestions_and_named_in_one_step(api, other, key):
     known = new_person(api, key)
     visits = [{"id": f"visit-{at}", "vector": near(known["vector"]), "camera": "gate"} for at in range(12)]

@@ -95,9 +95,9 @@ def _look_up(replica: Replica, gallery: GallerySettings, request: Request) -> An
         case ListFaces():
             return listing.faces(replica.catalog, request)
         case ListWatched():
-            return listing.watched(replica.catalog, request)
+            return listing.watched(replica, request)
         case ListWatchlists():
-            return listing.watchlists(replica.catalog, request)
+            return listing.watchlists(replica, request)
         case ListVisits():
             return visits(replica, gallery, request)
         case GetFaces():

@@ -1,10 +1,5 @@
 """Answers that need no search: pages of people, faces, watches and watchlists, and faces by id."""
 
-from collections.abc import Collection
-from functools import partial
-
-import numpy as np
-
 from faceleaf.protocol.replies import (
     Face,
     FacesPage,
@@ -21,7 +16,7 @@ from faceleaf.protocol.requests import GetFaces, ListFaces, ListPeople, ListWatc
 from faceleaf.protocol.words import spelling_of
 from faceleaf.query.pages import page_of, position_in, time_and_key_in
 from faceleaf.replica.catalog import ByTime, Catalog, Rows
-from faceleaf.replica.directory import Listed, position_of
+from faceleaf.replica.directory import position_of
 from faceleaf.replica.lookup import Ranges
 from faceleaf.replica.replica import Replica
 from faceleaf.store.records import key_of, vector_checksum
@@ -35,21 +30,21 @@ def match_of(face: Face, distance: float, metric: str) -> Match:
 
 
 def people(replica: Replica, request: ListPeople) -> PeoplePage:
-    with replica.catalog.people_directory.current(partial(_describe_people, replica)) as directory:
+    with replica.people_directory() as directory:
         found, total = directory.find(request, position_in(request.cursor))
         entries = (Person(str(each.person), each.faces, list(each.watchlists)) for each in found)
         return PeoplePage(*page_of(entries, request.wanted), total)
 
 
-def watched(catalog: Catalog, request: ListWatched) -> WatchedPage:
-    with catalog.watch_directory.current(partial(_describe_watched, catalog)) as directory:
+def watched(replica: Replica, request: ListWatched) -> WatchedPage:
+    with replica.watch_directory() as directory:
         found, total = directory.find(request, position_in(request.cursor))
         entries = (Watched(list(each.watchlists), each.person, each.face_id) for each in found)
         return WatchedPage(*page_of(entries, request.wanted), total)
 
 
-def watchlists(catalog: Catalog, request: ListWatchlists) -> ListsPage:
-    with catalog.watch_directory.current(partial(_describe_watched, catalog)) as directory:
+def watchlists(replica: Replica, request: ListWatchlists) -> ListsPage:
+    with replica.watch_directory() as directory:
         sizes, after = directory.list_sizes, position_in(request.cursor) or ""
         names = [name for name in sizes if request.like is None or spelling_of(name) == spelling_of(request.like)]
         placed = sorted((position_of(name), name) for name in names)
@@ -73,24 +68,3 @@ def stored(catalog: Catalog, request: GetFaces) -> StoredFaces:
     by_id = {face.id: (face, row) for face, row in zip(map(catalog.face, rows), rows, strict=True)}
     found = [by_id[face_id] for face_id in dict.fromkeys(map(str, request.ids)) if face_id in by_id]
     return StoredFaces([face for face, _ in found], [vector_checksum(catalog.texts[row]) for _, row in found])
-
-
-def _describe_people(replica: Replica, keys: Collection[int] | None) -> dict[int, Listed]:
-    catalog = replica.catalog
-    rows = np.flatnonzero(catalog["person"]) if keys is None else catalog.rows_with("person", Ranges.of_keys(keys))
-    present, firsts, counts = np.unique(catalog["person"][rows], return_index=True, return_counts=True)
-    entries = {
-        key: Listed(position_of(catalog.person_at(row)), tuple(catalog.watchlists.of_person(key)), count)
-        for key, row, count in zip(present.tolist(), rows[firsts].tolist(), counts.tolist(), strict=True)
-    }
-    if replica.others:
-        for key in replica.others.people.counted_earlier(entries, is_everyone=keys is None):
-            entries[key].is_counted = False
-    return entries
-
-
-def _describe_watched(catalog: Catalog, keys: Collection[int] | None) -> dict[int, Listed]:
-    watchlists = catalog.watchlists
-    present = watchlists.listing() if keys is None else filter(watchlists.__contains__, keys)
-    found = ((key, watchlists.entry(key)) for key in present)
-    return {key: Listed(position_of(each.person, each.id), tuple(each.watchlists)) for key, each in found}

@@ -1,6 +1,6 @@
 """All that a replica knows of its faces besides their vectors, as columns by row."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from threading import Lock
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from faceleaf.protocol.fields import WATCHLIST_TAG
 from faceleaf.protocol.replies import Face
-from faceleaf.replica.directory import Directory
+from faceleaf.replica.directory import Directory, Listed, position_of
 from faceleaf.replica.lookup import Column, Lookup, Ranges, distinct
 from faceleaf.replica.tags import Tags
 from faceleaf.replica.texts import Texts
@@ -126,8 +126,19 @@ class Catalog:
             face.watchlists, face.tags = lists, (face.tags or {}) | {WATCHLIST_TAG: lists[-1]}
         return face
 
-    def person_at(self, row: int) -> str | None:
-        return unpack_text(self.texts[row]).person
+    def describe_people(self, keys: Collection[int] | None) -> dict[int, Listed]:
+        """Those of these people who have a face here; for None, all."""
+        rows = np.flatnonzero(self["person"]) if keys is None else self.rows_with("person", Ranges.of_keys(keys))
+        present, firsts, counts = np.unique(self["person"][rows], return_index=True, return_counts=True)
+        return {
+            key: Listed(position_of(unpack_text(self.texts[row]).person), tuple(self.watchlists.of_person(key)), count)
+            for key, row, count in zip(present.tolist(), rows[firsts].tolist(), counts.tolist(), strict=True)
+        }
+
+    def describe_watched(self, keys: Collection[int] | None) -> dict[int, Listed]:
+        present = self.watchlists.listing() if keys is None else filter(self.watchlists.__contains__, keys)
+        found = ((key, self.watchlists.entry(key)) for key in present)
+        return {key: Listed(position_of(each.person, each.id), tuple(each.watchlists)) for key, each in found}
 
     def faces_of(self, person: int) -> ByTime:
         with self._ordering:

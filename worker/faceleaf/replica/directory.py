@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from itertools import chain
+from itertools import chain, islice
 from operator import attrgetter
 from threading import Lock
 from typing import Self
@@ -27,6 +27,7 @@ _FILTERS_KEPT = 32
 # Entering a change takes about as long as sorting this many names anew.
 _NAMES_A_CHANGE = 64
 _LEAST_BACKLOG = 256
+_CHANGES_A_STEP = 8
 
 
 def position_of(person: str | None, face_id: str | None = None) -> str:
@@ -125,7 +126,7 @@ class Directory:
     """Entries in the order of their positions. An entry's *rank* is its place in that order.
 
     It is built when it is first read, and so is the index for each kind of filter. From then on the replica's writer
-    only notes whose entries may have changed, and the next reader enters those changes.
+    notes whose entries may have changed, and enters those changes a few at a time. A reader enters any that are left.
     """
 
     def __init__(self) -> None:
@@ -157,12 +158,25 @@ class Directory:
                 except BaseException:
                     self._changed = None
                     raise
-            elif self._changed:
-                entries = describe(self._changed)
-                while self._changed:
-                    key = self._changed.pop()
-                    self._set(key, entries.get(key))
+            self._enter(self._changed, describe)
             yield self
+
+    def enter_some(self, describe: Describer) -> bool:
+        """For the writer, which must not be held up for long. True if changes are left that it could enter now."""
+        if not self._changed or not self._reading.acquire(blocking=False):
+            return False
+        try:
+            self._enter(self._changed or set(), describe, _CHANGES_A_STEP)
+            return bool(self._changed)
+        finally:
+            self._reading.release()
+
+    def _enter(self, changed: set[int], describe: Describer, most: int | None = None) -> None:
+        if keys := list(islice(changed, most)):
+            entries = describe(keys)
+            for key in keys:
+                self._set(key, entries.get(key))
+                changed.remove(key)
 
     def find(self, wanted: ListNames, after: str | None) -> tuple[Iterator[Listed], int]:
         """The entries that pass the request's filters, beyond the position `after`; and how many pass in all."""

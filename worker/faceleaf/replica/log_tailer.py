@@ -113,6 +113,7 @@ class LogTailer:
 
     def _follow(self, copy: "_Copy", current: Current) -> bool:
         more = copy.follow()
+        more |= copy.replica.update_directories()
         if copy.has_removed_faces:
             # An erasure may have asked for a rebuild, which `describe` must show to whoever waited for that erasure.
             self._metadata.refresh()

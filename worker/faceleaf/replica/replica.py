@@ -1,7 +1,7 @@
 """A gallery in memory: its index, its catalog, and the locks that keep writes away from searches."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from faceleaf.index import Index, TrainedIndex
 from faceleaf.replica.catalog import Catalog, Rows
+from faceleaf.replica.directory import Directory, Listed
 from faceleaf.replica.shared_people import SharedPeople
 from faceleaf.replica.watched_faces import WatchedFaces
 from faceleaf.replica.watchlists import FaceWatch
@@ -91,6 +92,17 @@ class Replica:
         """Call it after each read of the change log and of people's watches. Alerts see the changes only now."""
         self.watched.update(self.catalog, self.index.vectors)
 
+    def update_directories(self) -> bool:
+        """Enters a few changes of names, so that no reader has to, and no erased name stays. True if more are left."""
+        more = self.catalog.people_directory.enter_some(self._describe_people)
+        return self.catalog.watch_directory.enter_some(self.catalog.describe_watched) or more
+
+    def people_directory(self) -> AbstractContextManager[Directory]:
+        return self.catalog.people_directory.current(self._describe_people)
+
+    def watch_directory(self) -> AbstractContextManager[Directory]:
+        return self.catalog.watch_directory.current(self.catalog.describe_watched)
+
     def begin(self, generation: Generation) -> None:
         """Start filling the next generation's leaves. Until `switch`, changes go to both."""
         self._next = generation, self.index.successor(generation.trained.for_slice(self._slices))
@@ -122,6 +134,13 @@ class Replica:
         """Call it before taking `slow` again. A lock goes to whoever asks first, not to who has waited longest."""
         with self._writer_waits:
             pass
+
+    def _describe_people(self, keys: Collection[int] | None) -> dict[int, Listed]:
+        entries = self.catalog.describe_people(keys)
+        if self.others:
+            for key in self.others.people.counted_earlier(entries, is_everyone=keys is None):
+                entries[key].is_counted = False
+        return entries
 
     def _indexes(self) -> list[tuple[Generation, Index]]:
         return [(self.generation, self.index), *([self._next] if self._next else [])]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 from msgspec import Struct
@@ -17,10 +17,18 @@ from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint
 from faceleaf.gateway.keys import Key
 from faceleaf.protocol import codec, fields, replies, vectors
 from faceleaf.protocol.replies import Failure, Match, Reply
-from faceleaf.protocol.requests import KINDS, Describe, ListFaces, Request, Search, read_request
+from faceleaf.protocol.requests import KINDS, Describe, ListFaces, ListVisits, Request, Search, read_request
 
-_ANSWERS = (Reply, replies.PeoplePage, replies.FacesPage, replies.WatchedPage, replies.StoredFaces, replies.Description)
-_ACTIONS = {None: "search", "search": "search", "people": "view_people", "watchlists": "view_watchlists"}
+_ANSWERS = tuple(kind for kind in get_args(replies.Answer) if kind is not Failure)
+_SHOWN = ("matches", "people", "faces", "watched", "visits")
+_ACTIONS = {
+    None: "search",
+    "search": "search",
+    "people": "view_people",
+    "watchlists": "view_watchlists",
+    "lists": "view_watchlists",
+    "visits": "view_visits",
+}
 
 
 class _Threshold(Fields, kw_only=True):
@@ -69,8 +77,8 @@ class _Asked(NamedTuple):
 async def search(call: Call, body: bytes | Uploaded[SearchForm]) -> Any:
     """Send a request or an array of them, as on Kafka, or search for each face in a photo.
 
-    The listings `people`, `faces`, `watchlists` and `get` need `manage`. In an array, a request that fails has its
-    error in its place.
+    Any request but `search` and `describe` needs `manage`. In an array, a request that fails has its error in its
+    place.
     """
     if isinstance(body, Uploaded):
         return await _search_photo(call, body)
@@ -134,7 +142,7 @@ def _judge(body: bytes, key: Key, dim: int) -> tuple[list[_Asked | Failure], boo
             request = read_request(message)
             if not isinstance(request, Search | Describe):
                 permissions.require(key, f"the request `{request.op}`")
-            if isinstance(request, Search) and request.vector is not None:
+            if isinstance(request, Search | ListVisits) and request.vector is not None:
                 message["vector"] = vectors.read(request.vector, dim)
             _check_encodable(message)
             entries.append(_Asked(message, request))
@@ -158,7 +166,7 @@ def _acts(requests: list[Request], answers: list[dict[str, Any]]) -> Iterator[Ac
     for request, answer in zip(requests, answers, strict=True):
         if not isinstance(request, Describe):
             people, ids = subjects.setdefault(_ACTIONS.get(request.op, "view_faces"), ([], []))
-            shown = [entry for name in ("matches", "people", "faces", "watched") for entry in answer.get(name, ())]
+            shown = [entry for name in _SHOWN for entry in answer.get(name, ())]
             people += [*_named_in(request), *(entry.get("person") for entry in shown)]
             ids += [getattr(request, "id", None), *(entry.get("id") for entry in shown)]
     return (Act(action, people, ids) for action, (people, ids) in subjects.items())
@@ -167,4 +175,4 @@ def _acts(requests: list[Request], answers: list[dict[str, Any]]) -> Iterator[Ac
 def _named_in(request: Request) -> list[object]:
     if isinstance(request, Search) and request.filter:
         return list(request.filter.person or ())
-    return [request.person] if isinstance(request, ListFaces) else []
+    return [request.person] if isinstance(request, ListFaces | ListVisits) else []
