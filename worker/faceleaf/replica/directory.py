@@ -87,7 +87,7 @@ class _TermIndex:
         terms, counts = list(chain.from_iterable(each)), np.array(list(map(len, each)), np.int64)
         order = np.array(sorted(range(len(terms)), key=terms.__getitem__), np.int64)
         ranks = np.arange(len(entries)).repeat(counts)[order]
-        self._ranks = array("i", ranks.astype(np.int32).tobytes())
+        self._ranks = array("q", ranks.tobytes())
         self._numbers = array("i", (order - (counts.cumsum() - counts)[ranks]).astype(np.int32).tobytes())
 
     def mask(self, text: str, is_start: bool) -> Mask:
@@ -98,7 +98,7 @@ class _TermIndex:
 
         places, mask = range(len(self._ranks)), np.zeros(len(self._entries), bool)
         first, end = bisect_left(places, text, key=compared), bisect_right(places, text, key=compared)
-        mask[np.frombuffer(self._ranks, np.int32)[first:end]] = True
+        mask[np.frombuffer(self._ranks, np.int64)[first:end]] = True
         return mask
 
     def add(self, rank: int) -> None:
@@ -110,16 +110,17 @@ class _TermIndex:
             self._numbers.insert(place, number)
 
     def remove(self, rank: int) -> None:
-        for place in np.flatnonzero(np.frombuffer(self._ranks, np.int32) == rank)[::-1].tolist():
+        for place in np.flatnonzero(np.frombuffer(self._ranks, np.int64) == rank)[::-1].tolist():
             del self._ranks[place], self._numbers[place]
         self._move_ranks(rank, -1)
 
     def _move_ranks(self, first: int, step: int) -> None:
-        ranks = np.frombuffer(self._ranks, np.int32)
+        ranks = np.frombuffer(self._ranks, np.int64)
         ranks += (ranks >= first).view(np.int8) * np.int8(step)
 
     def _term(self, place: int) -> str:
-        return self._terms_of(self._entries[self._ranks[place]])[self._numbers[place]]
+        number: int = self._numbers[place]
+        return self._terms_of(self._entries[self._ranks[place]])[number]
 
 
 class Directory:
