@@ -93,7 +93,7 @@ def packed(number, answers=None, time_left=0.0, is_array=False):
 )
 def test_a_poison_partial_ends_no_worker_and_stands_for_no_slice(poison):
     sent = []
-    gallery = SimpleNamespace(topics=Topics("site"), fleet=Fleet(part=Slice(1, 2)), metrics=Metrics())
+    gallery = SimpleNamespace(topics=Topics("site"), fleet=Fleet(slice=Slice(1, 2)), metrics=Metrics())
     view = SimpleNamespace(looked_at=0, absent=frozenset(), is_whole=True, another_set_serves=False)
     replier = SimpleNamespace(send=lambda jobs: sent.extend((job.record.key, job.reply()) for job in jobs))
     handler = MergeHandler(None, gallery, view, replier)

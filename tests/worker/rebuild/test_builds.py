@@ -18,8 +18,7 @@ from faceleaf.store.ordering.view import ShardView
 from faceleaf.store.rebuild_trigger import holds_erased, note_erased
 from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker.rebuild import builder, lease
-from faceleaf.worker.rebuild.builder_process import OUTAGE_STATUS
-from faceleaf.worker.rebuild.job import Job
+from faceleaf.worker.rebuild.builder_process import OUTAGE_STATUS, BuildOrder
 from faceleaf.worker.rebuild.rebuilds import Rebuilds, _Running
 from faceleaf.worker.turns import Turns
 from tests.harness import random_faces, wait_for
@@ -218,7 +217,7 @@ def test_a_failed_build_earns_a_rest_too_unless_a_server_was_at_fault(store, set
     with closing(Rebuilds(settings, Metadata(store), Metrics(), Turns())) as rebuilds:
         process = Child(["sh", "-c", f"exit {status}"], stdout=subprocess.PIPE)
         process.wait()
-        rebuilds._report(_Running(process, store, Job(settings, "", started=time.monotonic() - 100)))
+        rebuilds._report(_Running(process, store, BuildOrder(settings, "", started=time.monotonic() - 100)))
         assert (rebuilds._paused_until - time.monotonic() > 290) == rests
 
 

@@ -25,7 +25,7 @@ class Fleet:
     """The workers that were started for one gallery, or with one pattern, as one of them sees it."""
 
     pattern: str | None = None
-    part: Slice = WHOLE  # that this worker holds of each gallery
+    slice: Slice = WHOLE  # that this worker holds of each gallery
     request_memory: RequestMemory = field(default_factory=RequestMemory)
 
     @cached_property
@@ -38,15 +38,15 @@ class Fleet:
 
     @property
     def is_sliced(self) -> bool:
-        return self.part != WHOLE
+        return self.slice != WHOLE
 
     def requests_group(self, topics: Topics) -> str:
         """Each slice has its own, and so sees every request."""
-        return self.group(topics.search) + (f".{self.part.number}-of-{self.part.of}" if self.is_sliced else "")
+        return self.group(topics.search) + (f".{self.slice.number}-of-{self.slice.of}" if self.is_sliced else "")
 
     def merging_group(self, topics: Topics) -> str:
         """One for each set of slices, so that a new set can start beside the old."""
-        return f"{self.group(topics.partials)}.{self.part.of}"
+        return f"{self.group(topics.partials)}.{self.slice.of}"
 
 
 def group_of(fleet: str, topic: str) -> str:

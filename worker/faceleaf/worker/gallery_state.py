@@ -33,7 +33,7 @@ class GalleryState:
         self.sample_wanted, self.log_grew = Wake(), Wake()
         self.freshness = Freshness(self.sample_wanted)
         own_breaker = Breaker(breaker, on_trip=self.log_grew.set)
-        self.log_tailer = LogTailer(metadata, self.freshness, self._note_load, self.fleet.part, own_breaker)
+        self.log_tailer = LogTailer(metadata, self.freshness, self._note_load, self.fleet.slice, own_breaker)
         self.awaited_at = -inf  # when something last began to wait for the replica
         self.ends: dict[int, int] | None = None  # of the events topic, as last sampled
         self.why_redis_is_full: str | None = None

@@ -28,7 +28,7 @@ class Probed(Protocol):
     def why_not_ready(self, gallery: str | None = None) -> str | None: ...
 
 
-class _Handler(WSGIRequestHandler):
+class _QuietRequest(WSGIRequestHandler):
     """Answers one HTTP request, and logs no line for it."""
 
     timeout = 10  # so that a silent connection does not keep its thread
@@ -72,7 +72,7 @@ def serving(host: str, port: int, worker: Probed) -> Iterator[int]:
         return [f"{text}\n".encode()]
 
     try:
-        server = make_server(host, port, app, _Server6 if ":" in host else _Server, _Handler)
+        server = make_server(host, port, app, _Server6 if ":" in host else _Server, _QuietRequest)
     except OSError as error:
         flag = "--metrics-port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--metrics-host"
         raise SetupError(f"cannot listen on port {port} of {host} ({error.strerror}); choose another {flag}") from None

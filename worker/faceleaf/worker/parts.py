@@ -19,6 +19,7 @@ from faceleaf.worker.alerts.sightings import SightingHandler
 from faceleaf.worker.fleet import ANOTHER_FLEET
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
+from faceleaf.worker.health import OUTAGES
 from faceleaf.worker.ingest.barrier import Barrier
 from faceleaf.worker.ingest.events import EventHandler
 from faceleaf.worker.periodic import Periodic, Wake
@@ -143,7 +144,8 @@ class Parts:
         """Raises what the parts would, before their topics join a group that other galleries share."""
         lifecycle.check_servers(self._cluster, self._resources.redis)
         check = continuity.check_history if self._role == "search" else continuity.check_whole
-        check(self._cluster, self._cluster.topic(self.state.topics.events), self.state.metadata.current().store)
+        with suppress(*OUTAGES):  # the parts ride it out, and then check for themselves
+            check(self._cluster, self._cluster.topic(self.state.topics.events), self.state.metadata.current().store)
 
     def _refresh(self) -> float:
         following.refresh_metadata(self.state)

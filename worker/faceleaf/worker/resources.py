@@ -65,7 +65,7 @@ class Resources:
     def report(self, doing: str | None) -> WorkerReport:
         """As far as it is the same for every gallery."""
         return WorkerReport(
-            self.name, self.role, self.version, not doing, 0, None, 0, doing, self.fleet.name, *self.fleet.part
+            self.name, self.role, self.version, not doing, 0, None, 0, doing, self.fleet.name, *self.fleet.slice
         )
 
     def close(self) -> None:

@@ -1,3 +1,4 @@
+import os
 import signal
 from typing import TYPE_CHECKING, Literal
 
@@ -59,6 +60,8 @@ def command(
       faceleaf serve --galleries 'site-*' --log-format json
     """
 
+    # The worker computes on one thread, but OpenBLAS starts one for each core when NumPy is first imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     fleet = _fleet(galleries, slice, role)
     with logged(log_format, log_level):
         _serve(settings, role, fleet, metrics_host, metrics_port)

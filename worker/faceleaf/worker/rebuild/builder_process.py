@@ -1,5 +1,6 @@
-"""The background builder's entry point. It reads a pickled `Job` on standard input; its argument is only for `ps`.
+"""The background builder's entry point. It reads a pickled `BuildOrder` on standard input.
 
+Its argument is only for `ps`.
 It prints the new generation's number, the cause of a failure, or nothing if there turned out to be no work.
 """
 
@@ -8,8 +9,20 @@ import pickle
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from faceleaf.settings import Settings
 
 OUTAGE_STATUS = os.EX_TEMPFAIL  # the builder was not at fault, and the next may well succeed
+
+
+class BuildOrder(NamedTuple):
+    """What a worker hands to its builder, through a pipe: on a command line, `ps` would show the passwords."""
+
+    settings: "Settings"
+    token: str  # of the lease, which the worker took for it
+    started: float  # on the monotonic clock, which all processes of a machine share
 
 
 def main() -> int:
@@ -23,18 +36,17 @@ def main() -> int:
     from faceleaf.errors import FaceleafError
     from faceleaf.store import Store, rebuild_trigger
     from faceleaf.worker.rebuild import builder, lease, memory
-    from faceleaf.worker.rebuild.job import Job
 
-    job: Job = pickle.load(sys.stdin.buffer)
+    order: BuildOrder = pickle.load(sys.stdin.buffer)
     room = None
     try:
-        store = Store.open(job.settings)
-        with threadpool_limits(1), lease.hold(store.generations, job.token) as token:
+        store = Store.open(order.settings)
+        with threadpool_limits(1), lease.hold(store.generations, order.token) as token:
             # After a start so slow that the lease expired, another builder may have done the work.
-            if token == job.token or (token and rebuild_trigger.is_due(store, store.head())):
+            if token == order.token or (token and rebuild_trigger.is_due(store, store.head())):
                 if (room := memory.room()) is not None:
                     memory.cap(room)
-                print(builder.build(store, token, room=room, started=job.started))
+                print(builder.build(store, token, room=room, started=order.started))
     except MemoryError:
         print("out of memory" if room is None else f"out of memory: the container's limit left it {room >> 20} MiB")
         return 1

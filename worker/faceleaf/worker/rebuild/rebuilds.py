@@ -18,8 +18,7 @@ from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker.health import Backoff
 from faceleaf.worker.rebuild import lease
 from faceleaf.worker.rebuild.builder import REST
-from faceleaf.worker.rebuild.builder_process import OUTAGE_STATUS
-from faceleaf.worker.rebuild.job import Job
+from faceleaf.worker.rebuild.builder_process import OUTAGE_STATUS, BuildOrder
 from faceleaf.worker.turns import Turns
 
 _BUSY_POLL = 0.25
@@ -30,7 +29,7 @@ _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 class _Running(NamedTuple):
     process: Child
     store: Store
-    job: Job
+    order: BuildOrder
 
 
 class Rebuilds:
@@ -66,7 +65,7 @@ class Rebuilds:
             self._running = None
             with running.process:
                 running.process.kill()
-            lease.release(running.store.generations, running.job.token)
+            lease.release(running.store.generations, running.order.token)
 
     def _start_if_due(self) -> None:
         current = self._metadata.current()
@@ -79,23 +78,23 @@ class Rebuilds:
         if not rebuild_trigger.is_due(store, store.head()):  # the cached head was older than the last build
             lease.release(store.generations, token)
             return
-        job = Job(self._settings, token, time.monotonic())
+        order = BuildOrder(self._settings, token, time.monotonic())
         command = [sys.executable, "-P", "-m", "faceleaf.worker.rebuild.builder_process", self._settings.gallery]
         try:
             process = Child(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | _ONE_THREAD)
         except OSError as error:
             self._failed(None, f"its process could not be started: {error}")
             return
-        self._running = _Running(process, store, job)
+        self._running = _Running(process, store, order)
         assert process.stdin
         with suppress(BrokenPipeError), process.stdin:  # its exit status will tell why
-            pickle.dump(job, process.stdin)
+            pickle.dump(order, process.stdin)
 
     def _report(self, ended: _Running) -> None:
         with ended.process as process:
             assert process.stdout
             said = process.stdout.read().decode(errors="replace").strip()
-        seconds = time.monotonic() - ended.job.started
+        seconds = time.monotonic() - ended.order.started
         if process.returncode:
             # One that ran out of memory will do so again, and must not take more of the time than one that succeeds.
             rest = 0 if process.returncode == OUTAGE_STATUS else REST * seconds

@@ -50,7 +50,7 @@ class Intake:
     def read(self, fetched: dict[int, list[Record]], room: int, partitions: Partitions) -> list[Job]:
         """Decodes records until they fill `room` bytes, and then pauses. It drops those that have timed out."""
         gallery, now, clock = self._gallery, time.monotonic(), time.time()
-        settings, slices, replica = gallery.metadata.settings, gallery.fleet.part.of, gallery.replica
+        settings, slices, replica = gallery.metadata.settings, gallery.fleet.slice.of, gallery.replica
         faces = replica.catalog.faces * slices if replica else 0
         jobs, expired, ages = list[Job](), list[Job](), Counter[float]()
         for partition, records in fetched.items():
@@ -126,5 +126,5 @@ class Intake:
             self._drained_at[partition] = self._fetch_began - _FETCH_SLACK_SECONDS
 
     def _count_shed(self, requests: int) -> None:
-        if self._gallery.fleet.part.number == 1:  # every slice reads them
+        if self._gallery.fleet.slice.number == 1:  # every slice reads them
             self._gallery.metrics.requests.labels("shed").inc(requests)

@@ -48,7 +48,7 @@ class Standby:
             store = self._gallery.metadata.current().store
             if now - self._gallery.log_tailer.heard_at < _CUT_OFF_SECONDS:
                 others = [other for other in registry.workers(store) if other.name != self._name]
-                missing, own = registry.missing_slices(others), self._gallery.fleet.part
+                missing, own = registry.missing_slices(others), self._gallery.fleet.slice
                 return own not in missing.get(own.of, [own]) or not all(missing.values())
         except NoGallery:
             return False

@@ -33,7 +33,7 @@ class Coverage:
             self._store = store
 
     def step(self) -> float:
-        began, of = time.monotonic(), self._gallery.fleet.part.of
+        began, of = time.monotonic(), self._gallery.fleet.slice.of
         if (early := self.looked_at + _LEAST_GAP_SECONDS - began) > 0:
             return early
         try:

@@ -168,7 +168,7 @@ class MergeHandler(Handler):
         return self._gallery.log_tailer.has_loaded and self._gallery.is_ours()
 
     def open(self) -> None:
-        self._merger = Merger(self._gallery.fleet.part.of, self._coverage, self._gallery.fleet.request_memory)
+        self._merger = Merger(self._gallery.fleet.slice.of, self._coverage, self._gallery.fleet.request_memory)
         self._read_to: dict[int, int] = {}
 
     def close(self) -> None:

@@ -100,7 +100,7 @@ class PartialSender:
     """A slice sends its answers through this, in the replier's place. `send` never waits."""
 
     def __init__(self, gallery: GalleryState, producer: Producer) -> None:
-        self._topic, self._part = gallery.topics.partials, gallery.fleet.part
+        self._topic, self._part = gallery.topics.partials, gallery.fleet.slice
         self._producer = producer
         self._undelivered = gallery.metrics.replies_dropped.labels("kafka")
 
