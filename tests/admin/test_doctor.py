@@ -10,7 +10,7 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from pydantic import SecretStr
 
 from faceleaf.admin import doctor
-from faceleaf.kafka import Replicas
+from faceleaf.kafka import Cluster, Replicas
 from faceleaf.local import RedisServer, free_port
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.store import registry
@@ -58,6 +58,24 @@ def test_a_neglected_gallery(new_gallery, tmp_path, monkeypatch):
 
         gallery.kafka_admin.delete_records({TopicPartition(gallery.topics.events, 0): 1})
         assert f"fail Gallery {gallery.topics.events} no longer holds offsets 0 to 0" in trouble(gallery)
+
+
+@pytest.mark.parametrize(("cluster_id", "name"), [("redpanda.5e1f", "Redpanda"), ("lkc-7q2x", "Confluent Cloud")])
+def test_no_setting_is_advised_that_the_brokers_would_ignore(new_gallery, monkeypatch, cluster_id, name):
+    gallery = new_gallery().create(partitions=1)
+    changes = {"compression.type": "producer", "segment.ms": "86400000"}
+    gallery.kafka_admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, gallery.topics.search, changes)])
+    wait_for(lambda: "set compression.type" in trouble(gallery))
+    monkeypatch.setattr(Cluster, "id", lambda _: cluster_id)
+    found = trouble(gallery)
+    assert f"{name} always keeps batches compressed" in found and f"segment.ms as low as {name} allows" in found
+    assert "compression.type" not in found and "segment.ms=" not in found
+
+
+def test_a_setting_that_chooses_the_slower_library_is_named(new_gallery, monkeypatch):
+    monkeypatch.delenv("FACELEAF_KAFKA_CLIENT", raising=False)
+    gallery = new_gallery(kafka_client=None, kafka_options={"client_id": "desk"})
+    assert "warn Kafka kafka_options needs the slower library, kafka-python" in trouble(gallery)
 
 
 def test_a_missing_gallery_and_a_missing_server(new_gallery):

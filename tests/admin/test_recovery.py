@@ -109,6 +109,11 @@ def test_create_needs_settings_only_for_a_new_gallery_and_makes_no_other_of_an_o
     assert "with dim 16, metric cosine" in gallery.run(*CREATE, "--dim", 8, status=1).stderr
     gallery.run(*CREATE, "--shards", 3)
     assert settings_topic.read_history(gallery.cluster).latest.shards == len(gallery.store().shards) == 3
+    flush(gallery)
+    assert "with dim 16, metric cosine" in gallery.run("create", "--dim", 8, status=1).stderr
+    assert "recall is 0.99, not 0.9" in gallery.run("create", "--shards", 2, "--recall", 0.9).stderr
+    assert (len(gallery.store().shards), gallery.store().head().settings.dim) == (2, 16)
+    assert "shards is 2, not 4" in gallery.run("create", "--shards", 4, status=1).stderr
     assert "its 9 topics" in gallery.run("drop", "--yes").stdout
 
 

@@ -29,6 +29,7 @@ MECHANISMS = {
     "searcher": "SCRAM-SHA-256",
     **dict.fromkeys(("camera", "monitor", "restorer", "gateway", "keeper", "configurer", "sender"), "PLAIN"),
 }
+TOKEN = {"kafka_sasl_mechanism": "OAUTHBEARER", "kafka_token_provider": "tests.security.locked:UnsignedToken"}
 
 _JAAS = "org.apache.kafka.common.security"
 
@@ -38,15 +39,15 @@ def password(user):
 
 
 class Certificates:
-    """An authority of the tests' own. The servers' certificate is for 127.0.0.1 alone."""
+    """An authority of the tests' own. The servers' certificate is for `host` alone."""
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, host="127.0.0.1"):
         authority = trustme.CA()
         self.authority, self.other_authority = folder / "ca.pem", folder / "other-ca.pem"
         authority.cert_pem.write_to_path(self.authority)
         trustme.CA().cert_pem.write_to_path(self.other_authority)
         self.server, self.client = folder / "server.pem", folder / "client.pem"
-        _write_key_and_chain(authority.issue_cert("127.0.0.1"), self.server)
+        _write_key_and_chain(authority.issue_cert(host), self.server)
         _write_key_and_chain(authority.issue_cert("client.test"), self.client)
 
 
@@ -59,8 +60,10 @@ def _write_key_and_chain(leaf, path):
 class UnsignedToken(AbstractTokenProvider):
     """What Kafka's built-in OAUTHBEARER validator takes."""
 
+    seconds = 600
+
     def token(self):
-        parts = {"alg": "none"}, {"sub": "oauth", "exp": time.time() + 600}
+        parts = {"alg": "none"}, {"sub": "oauth", "exp": time.time() + self.seconds}
         return "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
 
 

@@ -40,7 +40,7 @@ from faceleaf.store.connect import connect as connect_redis
 from tests.admin.backup.contents import faces_of, send_and_apply, upserts
 from tests.gateway.harness import GatewayProcess, add_key, next_event, receiver
 from tests.harness import KAFKA_CLIENTS, Gallery, freeze, random_faces, wait_for
-from tests.security.locked import MECHANISMS, SECRET, LockedRedis, Sheet, acls_of
+from tests.security.locked import MECHANISMS, SECRET, TOKEN, LockedRedis, Sheet, UnsignedToken, acls_of
 
 DIM = 512
 FACES = random_faces(400, DIM)
@@ -220,8 +220,7 @@ def test_a_worker_cannot_reach_another_gallery(site):
 
 
 def test_a_worker_that_may_not_read_topic_settings_says_which_acl_it_lacks(site):
-    token = {"kafka_sasl_mechanism": "OAUTHBEARER", "kafka_token_provider": "tests.security.locked:UnsignedToken"}
-    settings = site.worker.settings.model_copy(update=token)
+    settings = site.worker.settings.model_copy(update=TOKEN)
     words = ["--operation", "Read", "--topic", "doors.", "--resource-pattern-type", "prefixed"]
     site.admin.kafka_admin.create_acls(acls_of("oauth", words))
     with Gallery(settings, None) as gallery:
@@ -277,15 +276,11 @@ def scratch(site):
 
 @pytest.mark.parametrize(
     ("way", "backend"),
-    [
-        *((way, backend) for way in ("camera", "searcher", "worker", "certificate") for backend in KAFKA_CLIENTS),
-        ("token", None),
-    ],
+    [(way, backend) for way in ("camera", "searcher", "worker", "certificate", "token") for backend in KAFKA_CLIENTS],
 )
 def test_each_way_of_authenticating_writes_and_reads(locked_kafka, certificates, scratch, way, backend, capfd):
-    token = {"kafka_sasl_mechanism": "OAUTHBEARER", "kafka_token_provider": "tests.security.locked:UnsignedToken"}
     ways = {user: locked_kafka.credentials(user) for user in MECHANISMS}
-    ways["token"] = ways["camera"] | token
+    ways["token"] = ways["camera"] | TOKEN
     ways["certificate"] = mutual_tls(locked_kafka) | {"kafka_cert_file": certificates.client}
     settings = Settings(**ways[way], kafka_client=backend)
     with Cluster(settings) as cluster, open_producer(settings) as producer:
@@ -297,6 +292,22 @@ def test_each_way_of_authenticating_writes_and_reads(locked_kafka, certificates,
     with read_partitions(settings, {scratch: offset}) as consumer:
         assert [record.value for record in wait_for(lambda: consumer.poll(0.1))[scratch]] == [way.encode()]
     assert capfd.readouterr().err == ""
+
+
+def test_librdkafka_gets_a_new_token_before_the_old_one_expires(locked_kafka, scratch, monkeypatch):
+    made, token = [], UnsignedToken.token
+    monkeypatch.setattr(UnsignedToken, "seconds", 2)
+    monkeypatch.setattr(UnsignedToken, "token", lambda provider: made.append(1) or token(provider))
+    with open_producer(Settings(**locked_kafka.credentials("camera") | TOKEN, kafka_client="librdkafka")) as producer:
+        at_first = len(made)
+        wait_for(lambda: len(made) > at_first, seconds=30)
+        assert producer.deliver(scratch.topic, b"later").offset >= 0
+
+
+def test_a_token_provider_that_fails_is_named(locked_kafka, monkeypatch):
+    monkeypatch.setattr(UnsignedToken, "token", lambda _: {}["no such client"])
+    with pytest.raises(Unavailable, match="kafka_token_provider failed: 'no such client'"):
+        open_producer(Settings(**locked_kafka.credentials("camera") | TOKEN, kafka_client="librdkafka"))
 
 
 def test_a_client_certificate_is_required(locked_kafka, backend, impatient):

@@ -97,7 +97,7 @@ def test_flags_win_over_variables_and_those_over_the_file(tmp_path, monkeypatch)
         (SASL | {"kafka_password": SECRET}, "librdkafka"),
         ({"kafka_client": "kafka-python"}, "kafka-python"),
         ({"kafka_options": {"ssl_password": SECRET}}, "kafka-python"),
-        (SASL | {"kafka_sasl_mechanism": "OAUTHBEARER", "kafka_token_provider": "a:B"}, "kafka-python"),
+        (SASL | {"kafka_sasl_mechanism": "OAUTHBEARER", "kafka_token_provider": "a:B"}, "librdkafka"),
         (SASL | {"kafka_sasl_mechanism": "GSSAPI"}, "kafka-python"),
         (SASL | {"kafka_sasl_mechanism": "AWS_MSK_IAM"}, "kafka-python"),
     ],

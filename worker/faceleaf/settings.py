@@ -5,6 +5,7 @@ import re
 import tomllib
 from base64 import b64decode
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -154,16 +155,27 @@ class Settings(BaseSettings):
     @property
     def kafka_backend(self) -> KafkaClient:
         """The library in use."""
-        return self.kafka_client or ("kafka-python" if self._only_for_kafka_python() else "librdkafka")
+        return self.kafka_client or ("kafka-python" if self.only_for_kafka_python() else "librdkafka")
 
-    def _only_for_kafka_python(self) -> list[str]:
+    def only_for_kafka_python(self) -> list[str]:
+        """The settings in use that librdkafka does not take."""
         mechanism = self.kafka_sasl_mechanism
-        names = [name for name in ("kafka_token_provider", "kafka_options") if getattr(self, name)]
-        return [*names, mechanism] if mechanism in ("OAUTHBEARER", "GSSAPI", "AWS_MSK_IAM") else names
+        names = ["kafka_options"] if self.kafka_options else []
+        return [*names, mechanism] if mechanism in ("GSSAPI", "AWS_MSK_IAM") else names
+
+    def new_token_provider(self) -> Any:
+        """An instance of the class that `kafka_token_provider` names, or None."""
+        if not (name := self.kafka_token_provider):
+            return None
+        try:
+            make = resolve_name(name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise SetupError(f"cannot load the kafka_token_provider {name}: {error}") from None
+        return make()
 
     @model_validator(mode="after")
     def _client_takes_settings(self) -> Self:
-        if self.kafka_client == "librdkafka" and (names := self._only_for_kafka_python()):
+        if self.kafka_client == "librdkafka" and (names := self.only_for_kafka_python()):
             raise ValueError(f"only kafka-python takes {' and '.join(names)}: unset kafka_client")
         return self
 
@@ -183,6 +195,8 @@ class Settings(BaseSettings):
             raise ValueError(f"{protocol} needs kafka_sasl_mechanism, such as PLAIN or SCRAM-SHA-512")
         if (mechanism or "").startswith(("PLAIN", "SCRAM")) and not (self.kafka_username and self.kafka_password):
             raise ValueError(f"{mechanism} needs kafka_username and kafka_password")
+        if mechanism == "OAUTHBEARER" and not (self.kafka_token_provider or self.kafka_options):
+            raise ValueError("OAUTHBEARER needs kafka_token_provider")
         return self
 
     @classmethod

@@ -30,6 +30,9 @@ _MISSES_PAST_TARGET = 1.5
 _FEWEST_CHECKS = 500
 _PATIENCE_SECONDS = 5
 
+# By the start of their cluster ids. They ignore a topic's compression.type, and have a floor under its segment.ms.
+_OTHER_KAFKAS = {"redpanda.": "Redpanda", "lkc-": "Confluent Cloud"}
+
 
 class Finding(NamedTuple):
     level: Level
@@ -101,7 +104,10 @@ def _brokers(cluster: Cluster) -> Notes:
         yield from replication(name, cluster.replicas(name).values(), int(in_sync) if in_sync else None, brokers)
     if any(topic.id == NO_TOPIC_ID for topic in existing.values()):
         yield "warn", "it has no topic ids, so a topic that is made again can go unnoticed: use Kafka 2.8 or later"
-    yield "ok", f"{_count(brokers, 'broker')} at {cluster.settings.kafka}"
+    settings = cluster.settings
+    if not settings.kafka_client and (causes := settings.only_for_kafka_python()):
+        yield "warn", f"{causes[0]} needs the slower library, kafka-python: do without, or name it in kafka_client"
+    yield "ok", f"{_count(brokers, 'broker')} at {settings.kafka}"
 
 
 def replication(topic: str, partitions: Collection[Replicas], in_sync: int | None, brokers: int) -> Notes:
@@ -125,12 +131,7 @@ def _topics(cluster: Cluster) -> Notes:
     names = Topics(cluster.settings.gallery)
     for problem in topics.problems(cluster, names.gallery):
         yield "fail", problem
-    for name, configs in cluster.configs([names.events, names.search, names.sightings]).items():
-        if 0 <= (retention := int(configs.get("retention.ms", -1))) < int(configs.get("segment.ms", 0)):
-            yield "warn", f"vectors can outlast the retention of {name} by far: set segment.ms={retention // 4}"
-        if configs.get("compression.type", "uncompressed") != "uncompressed":
-            harm = "so a small batch can unpack to fill a worker's memory"
-            yield "warn", f"{name} keeps batches compressed, {harm}: set compression.type=uncompressed"
+    yield from _topics_with_vectors(cluster)
     for name, configs in _configs_of_answers(cluster).items():
         if int(configs.get("retention.ms", 0)) < 0:
             yield "warn", f"{name} keeps records for ever, so an erased name would never leave it: set retention.ms"
@@ -140,6 +141,20 @@ def _topics(cluster: Cluster) -> Notes:
     if 0 <= int(audit.get("retention.ms", -1)) < topics.AUDIT_RETENTION_MS:
         yield "warn", f"{names.audit} keeps under 90 days: set retention.ms={topics.AUDIT_RETENTION_MS}"
     yield "ok", f"all {len(topics.plans(names.gallery))} exist, with safe settings"
+
+
+def _topics_with_vectors(cluster: Cluster) -> Notes:
+    names, cluster_id = Topics(cluster.settings.gallery), cluster.id()
+    other = next((name for start, name in _OTHER_KAFKAS.items() if cluster_id.startswith(start)), None)
+    harm = "so a small batch can unpack to fill a worker's memory"
+    if other:
+        yield "warn", f"{other} always keeps batches compressed, {harm}: let only producers that you trust write"
+    for name, configs in cluster.configs([names.events, names.search, names.sightings]).items():
+        if 0 <= (retention := int(configs.get("retention.ms", -1))) < int(configs.get("segment.ms", 0)):
+            fix = f"set segment.ms as low as {other} allows" if other else f"set segment.ms={retention // 4}"
+            yield "warn", f"vectors can outlast the retention of {name} by far: {fix}"
+        if not other and configs.get("compression.type", "uncompressed") != "uncompressed":
+            yield "warn", f"{name} keeps batches compressed, {harm}: set compression.type=uncompressed"
 
 
 def _configs_of_answers(cluster: Cluster) -> dict[str, dict[str, str]]:
@@ -158,7 +173,11 @@ def _redis(redis: Connection) -> Notes:
         yield "fail", problem
     if any(map(_has_slow_log, safety.primaries(redis))):
         yield "warn", "its slow log keeps parts of names and vectors, also erased ones: set `slowlog-max-len 0`"
+    for unknown in safety.unknowns(redis):
+        yield "warn", unknown
     used, limit = safety.fullest(redis)
+    if used is None or limit is None:
+        return
     memory = f"{used / 2**20:,.0f} MiB used" + (f" of {limit / 2**20:,.0f}" if limit else ", with no limit")
     if full := safety.why_full(used, limit):
         yield "fail", f"{memory}. {full}"

@@ -34,6 +34,14 @@ def find_head(redis: Connection, gallery: str) -> Head | None:
         return None
 
 
+def last_settings(cluster: Cluster, redis: Connection) -> GallerySettings | None:
+    """Those in Redis, or after its loss those that Kafka keeps. None for a new gallery."""
+    if head := find_head(redis, cluster.settings.gallery):
+        return head.settings
+    history = settings_topic.read_history(cluster)
+    return history.latest if history else None
+
+
 def create(
     cluster: Cluster,
     redis: Connection,

@@ -33,7 +33,7 @@ class Status:
 
 
 def read_status(
-    cluster: Cluster, store: Store, ends: Mapping[int, int] | None = None, redis_memory: tuple[int, int] | None = None
+    cluster: Cluster, store: Store, ends: Mapping[int, int] | None = None, redis_memory: safety.Memory | None = None
 ) -> Status:
     """The ends of the events topic, and `safety.fullest`, may come from a caller that has just asked for them."""
     if ends is None:

@@ -1,11 +1,12 @@
 """Connections to a single Redis, a Cluster or a Sentinel service, and Redis's errors as Faceleaf's."""
 
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from redis import ConnectionPool, Redis, RedisCluster, Sentinel
+from redis import ConnectionPool, Redis, RedisCluster, Sentinel, SentinelManagedSSLConnection, SSLConnection
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.exceptions import MasterDownError, OutOfMemoryError, ReadOnlyError, RedisClusterException, RedisError
@@ -18,6 +19,7 @@ Connection = Any  # a Redis or a RedisCluster: the same commands, without a comm
 
 _SENTINEL = "+sentinel"
 _SENTINEL_PORT = 26379
+_IP_ADDRESS_MISMATCH = 64  # OpenSSL's X509_V_ERR_IP_ADDRESS_MISMATCH
 # RESP2 is the protocol that every proxy and managed service speaks.
 _OPTIONS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 3, "protocol": 2}
 _NO_RETRY = Retry(NoBackoff(), 0)  # the library's ten would keep a cut-off worker on its partitions for minutes
@@ -64,7 +66,11 @@ def connect(settings: Settings) -> Connection:
             if not node.info("cluster").get("cluster_enabled"):
                 return node
             node.close()
-            return RedisCluster.from_url(url, retry=_NO_RETRY, **_OPTIONS)
+            options = _OPTIONS | {"retry": _NO_RETRY}
+            if parts.scheme == "rediss":  # that scheme would make redis-py put its own TLS class in place of this one
+                url = "redis" + url[len(parts.scheme) :]
+                options["connection_class"] = _also_trusting(SSLConnection, str(parts.hostname))
+            return RedisCluster.from_url(url, **options)
     except (ValueError, TypeError):  # their text may quote a part of the password
         raise SetupError(
             "FACELEAF_REDIS must look like redis://[user:password@]host:port or rediss://…, or "
@@ -102,6 +108,37 @@ def _follow_failovers(pool: ConnectionPool) -> None:
     pool.connection_class = Redialling
 
 
+def _also_trusting(connection_class: type, configured_host: str) -> type:
+    """A Cluster or Sentinel may announce its nodes by IP addresses that their certificates lack, as Azure's does.
+
+    Such a node's certificate is checked against the host that the URL names instead.
+    """
+
+    class Announced(connection_class):  # type: ignore[misc]
+        """A TLS connection to an address that a server announced."""
+
+        host: str
+        certified_host: str | None = None
+
+        def _connect(self) -> Any:
+            try:
+                return super()._connect()
+            except ssl.SSLCertVerificationError as error:
+                if error.verify_code != _IP_ADDRESS_MISMATCH or self.certified_host:
+                    raise
+            self.certified_host = configured_host
+            return super()._connect()
+
+        def _wrap_socket_with_ssl(self, socket: Any) -> Any:
+            address, self.host = self.host, self.certified_host or self.host  # redis-py checks against `host`
+            try:
+                return super()._wrap_socket_with_ssl(socket)
+            finally:
+                self.host = address
+
+    return Announced
+
+
 def _through_sentinel(url: str) -> Connection:
     parts = urlsplit(url)
     account, at, hosts = parts.netloc.rpartition("@")
@@ -118,4 +155,6 @@ def _through_sentinel(url: str) -> Connection:
         [(str(address.hostname), address.port or _SENTINEL_PORT) for address in addresses],
         sentinel_kwargs=options | credentials | {"db": 0},
     )
+    if options.get("ssl"):
+        options["connection_class"] = _also_trusting(SentinelManagedSSLConnection, str(addresses[0].hostname))
     return sentinel.master_for(service, **options)

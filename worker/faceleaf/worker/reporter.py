@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from math import inf
+from math import inf, nan
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Reporter:
         cluster: Cluster,
         gallery: GalleryState,
         describe: Callable[[], WorkerReport],
-        redis_memory: Callable[[], tuple[int, int]],
+        redis_memory: Callable[[], safety.Memory],
     ) -> None:
         self._redis_memory = redis_memory
         self._cluster = cluster
@@ -74,8 +74,8 @@ class Reporter:
         store, metrics = self._gallery.metadata.current().store, self._gallery.metrics
         used, limit = self._redis_memory()
         self._gallery.why_redis_is_full = safety.why_full(used, limit)
-        metrics.redis_used.set(used)
-        metrics.redis_limit.set(limit)
+        metrics.redis_used.set(nan if used is None else used)
+        metrics.redis_limit.set(nan if limit is None else limit)
         _show_gallery(metrics, read_status(self._cluster, store, self._gallery.ends, (used, limit)))
         if replica := self._gallery.replica:
             _show_index(metrics, replica)

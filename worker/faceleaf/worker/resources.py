@@ -44,13 +44,14 @@ class Resources:
         self.builders = Turns()
         self.scans = scan_executor()
         self.alert_helpers = AlertHelpers()
-        self._redis_memory, self._redis_memory_until = (0, 0), -inf
+        self._redis_memory: safety.Memory = None, None
+        self._redis_memory_until = -inf
 
     @cached_property
     def cluster(self) -> Cluster:
         return Cluster(self.settings)
 
-    def redis_memory(self) -> tuple[int, int]:
+    def redis_memory(self) -> safety.Memory:
         """`safety.fullest`. It is the same for every gallery, so they share a reading."""
         if (now := time.monotonic()) >= self._redis_memory_until:
             self._redis_memory, self._redis_memory_until = safety.fullest(self.redis), now + _READING_SECONDS

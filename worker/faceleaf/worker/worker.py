@@ -52,6 +52,8 @@ class Worker:
         else:
             resources.cluster.id()  # a wrong address or password shows here
             self._jobs.append(Periodic("gallery/list", self._list_galleries))
+        for unknown in safety.unknowns(resources.redis):
+            log.warning("Redis may be unfit", cause=unknown)
         if role != "ingest":
             self._jobs.append(Periodic("mirror/watch", LogWatcher(resources.redis, self._states).step))
 

@@ -147,6 +147,6 @@ def _check_vacant(redis: Connection, gallery: str, settings: GallerySettings) ->
 
 def _check_room(redis: Connection, file: BinaryIO) -> None:
     """Redis needs more than the file's size, so this refuses only what surely cannot fit."""
-    size, room = os.fstat(file.fileno()).st_size, safety.fullest(redis)[1] * len(safety.primaries(redis))
+    size, room = os.fstat(file.fileno()).st_size, (safety.fullest(redis)[1] or 0) * len(safety.primaries(redis))
     if 0 < room < size:
         raise SetupError(f"the snapshot has {size:,} bytes, and Redis allows {room:,}: raise its `maxmemory`")

@@ -6,11 +6,12 @@ from faceleaf.admin import acls, lifecycle
 from faceleaf.admin.topics import DEFAULT_PARTITIONS
 from faceleaf.cli.gallery_options import adjustable_options, given_settings
 from faceleaf.cli.options import with_settings
-from faceleaf.errors import BadField, NoGallery
+from faceleaf.errors import BadField
 from faceleaf.kafka.cluster import Cluster
 from faceleaf.limits import MAX_PARTITIONS
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.settings import Settings
+from faceleaf.store import safety
 from faceleaf.store.connect import connect
 from faceleaf.store.store import read_head
 
@@ -58,27 +59,28 @@ def command(settings: Settings, partitions: int, accept_loss: bool, print_topics
     if print_topics:
         click.echo("\n".join(acls.order_sheet(settings.gallery, partitions)))
         return
-    wanted = None if all(value is None or value is False for value in flags.values()) else _wanted(flags)
     with connect(settings) as redis, Cluster(settings) as cluster:
-        try:
-            created = lifecycle.create(cluster, redis, wanted, partitions, accept_loss)
-        except NoGallery as error:
-            raise (
-                click.UsageError(f"{error}, so --dim and --metric are required") if wanted is None else error
-            ) from None
-        in_force = read_head(redis, settings.gallery).settings
-    if wanted and (unmet := lifecycle.unmet_wishes(in_force, wanted)):
+        wanted = _wanted(flags, lifecycle.last_settings(cluster, redis))
+        created = lifecycle.create(cluster, redis, wanted, partitions, accept_loss)
+        in_force, unknowns = read_head(redis, settings.gallery).settings, safety.unknowns(redis)
+    for unknown in unknowns:
+        click.echo(f"warning: {unknown}", err=True)
+    if unmet := lifecycle.unmet_wishes(in_force, wanted):
         click.echo(f"its last settings came back from Kafka: {unmet}. `faceleaf configure` changes them", err=True)
     click.echo(
         f"created the gallery {settings.gallery}" if created else f"the gallery {settings.gallery} already exists"
     )
 
 
-def _wanted(flags: dict[str, Any]) -> GallerySettings:
-    if flags["dim"] is None or flags["metric"] is None:
-        raise click.UsageError("--dim and --metric are required")
+def _wanted(flags: dict[str, Any], last: GallerySettings | None) -> GallerySettings:
+    """A gallery that has `last` settings needs no flag, and keeps its kind of vectors unless the flags state one."""
+    if last and None in (flags["dim"], flags["metric"]):
+        of_vectors = {"dim": last.dim, "metric": last.metric, "model": last.model}
+        return GallerySettings.of(**of_vectors | given_settings(flags, flags["metric"] or last.metric))
+    if None in (flags["dim"], flags["metric"]):
+        raise click.UsageError("neither Redis nor Kafka knows this gallery, so --dim and --metric are required")
     given = given_settings(flags, flags["metric"])
-    if "max_distance" not in given:
+    if not last and "max_distance" not in given:
         raise BadField(
             "give --max-distance, --min-similarity or --no-threshold: with no threshold, a stranger always has a match"
         )

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pkgutil import resolve_name
 from typing import Any
 
 import kafka.errors as native
@@ -94,15 +93,7 @@ def _configuration(settings: Settings) -> dict[str, Any]:
         "sasl_mechanism": settings.kafka_sasl_mechanism,
         "sasl_plain_username": settings.kafka_username,
         "sasl_plain_password": settings.kafka_password and settings.kafka_password.get_secret_value(),
-        "sasl_oauth_token_provider": settings.kafka_token_provider and _token_provider(settings.kafka_token_provider),
+        "sasl_oauth_token_provider": settings.new_token_provider(),
         **{name: str(path) for name, path in files.items() if path},
         **settings.kafka_options,
     }
-
-
-def _token_provider(name: str) -> Any:
-    try:
-        make = resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SetupError(f"cannot load the kafka_token_provider {name}: {error}") from None
-    return make()

@@ -1,11 +1,13 @@
 """librdkafka clients with Faceleaf's settings, and librdkafka's errors as Faceleaf's."""
 
 import ctypes
+import json
 import logging
 import os
 import ssl
 import time
-from collections.abc import Iterator
+from base64 import urlsafe_b64decode
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread
@@ -20,6 +22,7 @@ from faceleaf.settings import Settings
 
 _PROBE_SECONDS = 0.25
 _BACKOFF_SECONDS = 0.05
+_OPAQUE_TOKEN_SECONDS = 60  # for which a token is used if it does not say when it expires
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -160,12 +163,36 @@ def _configuration(settings: Settings) -> dict[str, Any]:
         "ssl.ca.location": _authorities(settings),
         "ssl.certificate.location": settings.kafka_cert_file,
         "ssl.key.location": settings.kafka_key_file or settings.kafka_cert_file,
+        "oauth_cb": _token_callback(settings) if settings.kafka_sasl_mechanism == "OAUTHBEARER" else None,
     }
     return {
         name: str(value) if isinstance(value, Path) else value
         for name, value in configuration.items()
         if value is not None
     }
+
+
+def _token_callback(settings: Settings) -> Callable[[object], tuple[str, float, str, dict[str, str]]]:
+    """librdkafka calls it on a thread of its own, at the start and before each token expires."""
+    provider = settings.new_token_provider()
+    try:
+        provider.token()  # librdkafka would wait ten seconds for a provider that fails, and then hide the cause
+    except Exception as error:
+        raise errors.cannot_connect(settings, f"the kafka_token_provider failed: {error}") from None
+
+    def current_token(_: object) -> tuple[str, float, str, dict[str, str]]:
+        token = provider.token()
+        return token, _expiry(token), "", dict(provider.extensions() or {})
+
+    return current_token
+
+
+def _expiry(token: str) -> float:
+    """Seconds since the epoch. A provider does not tell, but most tokens are JSON Web Tokens, which do."""
+    try:
+        return float(json.loads(urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
+    except (ValueError, LookupError, TypeError):
+        return time.time() + _OPAQUE_TOKEN_SECONDS
 
 
 def _authorities(settings: Settings) -> Path | str | None:
