@@ -212,3 +212,65 @@ def test_a_key_becomes_a_name_only_where_it_can_be_one(saved):
 def test_a_heading_in_capitals_still_watches(saved):
     path = saved("a.csv", f'Vector,Tag.Watchlist,Tag.Site\n"{A}",Staff,North\n')
     assert read(path)[1] == [{"tags": {"watchlist": "Staff", "Site": "North"}}]
+
+
+PHOTOS = [["db/ann/1.jpg", A], ["db/bo/1.PNG", B]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(PHOTOS),
+        json.dumps(PHOTOS, indent=1),
+        json.dumps({"model": None, "representations": PHOTOS}),
+        json.dumps([[vector, path] for path, vector in PHOTOS]),
+        json.dumps([[*pair, 10, 20, 96, 96] for pair in PHOTOS]),
+        "\n".join(map(json.dumps, PHOTOS)),
+    ],
+)
+def test_a_photos_path_beside_a_vector_is_its_ref(saved, text):
+    assert read(saved("a.json", text)) == ([A, B], [{"ref": path} for path, _ in PHOTOS])
+
+
+def test_other_cells_beside_a_vector_are_columns_to_choose_from(saved):
+    path = saved("a.json", json.dumps(PAIRS))
+    assert read(path) == ([A, B], [{}, {}])
+    assert "ignored 'key', 'key2'" in load_faces(path, 3).notes[0]
+    assert read(path, id="key", person="key2") == ([A, B], FIELDS)
+    assert read(saved("one.json", json.dumps(["ann", A])), person="key") == ([A], [{"person": "ann"}])
+
+
+PSQL = """\
+ id | person |    embedding
+----+--------+------------------
+ a  | ann    | [0.5,-0.25,1]
+ b  | bo     | [-1.5,0.125,2]
+(2 rows)
+
+"""
+MYSQL = """\
++----+--------+------------------+
+| id | person | embedding        |
++----+--------+------------------+
+| a  | ann    | [0.5, -0.25, 1]  |
+| b  | bo     | [-1.5, 0.125, 2] |
++----+--------+------------------+
+2 rows in set (0.00 sec)
+"""
+PRINTED_TABLES = {
+    "psql": PSQL,
+    "psql in German": PSQL.replace("rows", "Zeilen"),
+    "psql unaligned": "id|person|embedding\na|ann|{0.5,-0.25,1}\nb|bo|{-1.5,0.125,2}\n(2 rows)\n",
+    "MySQL": MYSQL,
+    "Markdown": "| id | person | vector |\n|:---|---|---:|\n" + "".join(MYSQL.splitlines(keepends=True)[3:5]),
+}
+
+
+@pytest.mark.parametrize("name", PRINTED_TABLES)
+def test_a_table_that_a_database_shell_printed(saved, name):
+    assert read(saved("a.txt", PRINTED_TABLES[name])) == ([A, B], FIELDS)
+
+
+def test_a_printed_table_of_one_column(saved):
+    text = "   embedding\n---------------\n [0.5,-0.25,1]\n [-1.5,0.125,2]\n(2 rows)\n"
+    assert read(saved("a.txt", text)) == ([A, B], [{}, {}])

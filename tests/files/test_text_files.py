@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from faceleaf.errors import BadInput
-from faceleaf.files import Reading, load_faces
+from faceleaf.errors import BadInput, TooLarge
+from faceleaf.files import Reading, json_document, json_files, load_faces, read_faces
 
 HEADER = "id,person,seen_at,v0,v1,v2\n"
 ROWS = "007,José Núñez,2024-03-05T14:30:00Z,0.5,-0.25,1.0\n008,,2024-03-16T09:00:00Z,-1.5,0.125,2.0\n"
@@ -213,3 +213,39 @@ def test_a_bad_json_line_spoils_no_other(saved, line, cause):
 def test_a_fault_of_the_whole_file_is_named(saved, name, content, cause):
     with pytest.raises(BadInput, match=f"^{name}: .*{cause}"):
         load_faces(saved(name, content), 3)
+
+
+@pytest.fixture(params=[70, 97, 256])
+def small_window(request, monkeypatch):
+    """So that a window ends inside every kind of token, and a small file is past the limit on one value."""
+    for module in json_document, json_files:
+        monkeypatch.setattr(module, "WINDOW", request.param)
+    monkeypatch.setattr(json_document, "LONGEST_LINE", 1000)
+
+
+MANY = [{"id": f'"{row}" é' + "x" * (row % 90), "vector": [row, 1e-5, -0.5], "quality": np.nan} for row in range(300)]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_may_be_longer_than_what_is_held_at_once(saved, small_window, indent):
+    faces = load_faces(saved("a.json", json.dumps(MANY, indent=indent)), 3)
+    assert (faces.ids, faces.bad) == ([face["id"] for face in MANY], [])
+    assert faces.vectors[:, 0].tolist() == list(range(300))
+    with pytest.raises(TooLarge, match="one array of faces"):
+        load_faces(saved("a.json", json.dumps({"rows": MANY}, indent=indent)), 3)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("damage", [("[250", "[x"), ("NaN", "NaN}{")])
+def test_a_fault_deep_in_a_json_array_is_placed_as_in_the_whole_text(saved, small_window, indent, damage):
+    text = json.dumps(MANY, indent=indent).replace("[\n      250", "[250")
+    text = damage[1].join(text.rsplit(damage[0], 1))
+    with pytest.raises(json.JSONDecodeError) as whole:
+        json.loads(text)
+    with pytest.raises(BadInput, match=rf"line {whole.value.lineno}, character {whole.value.colno}\)"):
+        load_faces(saved("a.json", text), 3)
+
+
+def test_the_first_faces_of_a_json_array_come_before_its_end_is_read(saved):
+    path = saved("a.json", json.dumps([{"vector": [0.123456789] * 512}] * 2000))
+    assert next(read_faces(path, 512)).done < 0.7

@@ -18,11 +18,14 @@ from faceleaf.files.text import Lines
 
 _SEPARATORS = "\t;|, "  # a comma may be a decimal mark and a space may be in a name, so they come last
 _LINES_SEARCHED = 40
+_MOST_FOOTER_CELLS = 8
 _SURELY_A_HEADER = 16  # no face's vector counts up 0, 1, 2, ... this far
 _HOLDS_NUMBERS = re.compile(r"\d[.,]\d|^[\[\s]*-?\d+[\]\s]*$")
 _IS_DATA = re.compile(r"[\[({]\s*[-+]?\d*\.\d|^\s*[-+]?\d*\.\d+\s*$|^[A-Za-z0-9+/]{64}")
 _NO_HEADER = "found no header, and only a file of nothing but numbers can do without; add one such as id,person,v0,v1"
 _TOTALS = re.compile(r"\s*(grand |sub)?totals?:?\s*", re.IGNORECASE)
+_RULE = re.compile(r"[-+=:|\s]*")  # a line that a database shell or Markdown draws
+_ROW_COUNT = re.compile(r"\(\d+ \w+\)|\d+ rows? in set.*")  # as psql and MySQL end a table
 _WHOLE_FLOAT = re.compile(r"\s*(0|-?[1-9]\d{0,14})[.,]0\s*")
 
 _Record = tuple[int, list[str]]
@@ -94,7 +97,7 @@ def _is_all_floats(path: Path, reading: Reading, table: _Table, at: int) -> bool
 
 
 def _records(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[tuple[int, list[str] | str]]:
-    """Each row that is not empty, by its first line: its cells, or why it has none."""
+    """Each row that is not empty or mere decoration, by its first line: its cells, or why it has none."""
     # Without `strict`, a stray quote would silently swallow the rows that follow it.
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     while True:
@@ -108,8 +111,14 @@ def _records(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[
             lost = f", which also spoils the rows up to {last}" if last > row else ""
             yield row, f"a quotation mark is unclosed or out of place{lost} ({error})"
         else:
-            if any(map(str.strip, cells)):
+            if any(map(str.strip, cells)) and not _is_decoration(cells):
                 yield row, cells
+
+
+def _is_decoration(cells: list[str]) -> bool:
+    if all(map(_RULE.fullmatch, cells)):
+        return any("---" in cell for cell in cells)
+    return len(cells) < _MOST_FOOTER_CELLS and bool(_ROW_COUNT.fullmatch(" ".join(cells).strip()))
 
 
 def _fault(cells: list[str], table: _Table) -> str | None:

@@ -1,5 +1,6 @@
 """The rows inside a JSON value, however a vector database, a face library or pandas nested them."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -12,7 +13,9 @@ from faceleaf.files.columns import KEY_COLUMN, is_field, is_vector_name, key_of
 Row = dict[str, Any]
 
 _LISTS_OF_ROWS = ("data", "rows", "items", "results", "records", "faces", "people")  # keys that are nobody's name
+_PHOTO = re.compile(r"\.(jpe?g|png|bmp|webp|tiff?|heic|pgm)$", re.IGNORECASE)
 _DEEPEST = 8
+_MOST_UNNAMED_CELLS = 12
 _LOOKED_AT = 3  # entries of a list or map, to tell what it holds
 
 
@@ -43,7 +46,9 @@ class Unnester:
         """
         if depth > _DEEPEST:
             yield value
-        elif isinstance(value, list) and any(isinstance(entry, dict) for entry in value[:_LOOKED_AT]):
+        elif is_unnamed_row(value):
+            yield self._with_names(value)
+        elif isinstance(value, list) and any(map(_is_row, value[:_LOOKED_AT])):
             for entry in value:
                 yield from self.rows(entry, depth + 1, is_entry=True)
         elif not isinstance(value, dict):
@@ -57,6 +62,15 @@ class Unnester:
                 yield from self._under_key(key, entry, depth)
         else:
             yield from self._under_parent(value, depth)
+
+    def _with_names(self, cells: list[Any]) -> Row:
+        """A photo's path is the `ref`. Any other cell could be an id or a name, so it is only a column."""
+        row: Row = {self._chosen.get("vector", "vector"): next(cell for cell in cells if type(cell) is list)}
+        for number, cell in enumerate((cell for cell in cells if type(cell) is not list), 1):
+            name = KEY_COLUMN if number == 1 else f"{KEY_COLUMN}{number}"
+            is_photo = isinstance(cell, str) and _PHOTO.search(cell) and name not in self._chosen.values()
+            row["ref" if is_photo and "ref" not in row else name] = cell
+        return row
 
     def _stays_whole(self, name: str) -> bool:
         chosen = self._chosen.values()
@@ -75,7 +89,8 @@ class Unnester:
         if depth > _DEEPEST:
             return False
         if isinstance(value, list):
-            return any(self._holds_vector(entry, depth + 1) for entry in value[:_LOOKED_AT] if type(entry) is dict)
+            rows = filter(_is_row, value[:_LOOKED_AT])
+            return any(type(entry) is list or self._holds_vector(entry, depth + 1) for entry in rows)
         return isinstance(value, dict) and (
             self._has_vector(self.flat(value)) or any(self._holds_vector(cell, depth + 1) for cell in value.values())
         )
@@ -164,6 +179,19 @@ class Unnester:
             and (is_vector_name(name) or key_of(name) in _LISTS_OF_ROWS)
             and all(isinstance(entry, list) and _is_vectors(entry) for entry in cell.values())
         )
+
+
+def is_unnamed_row(value: Any) -> bool:
+    """Such as ["ann/1.jpg", [...]]: one vector beside a few texts or numbers, as a list of Python tuples is saved."""
+    if type(value) is not list or not 1 < len(value) <= _MOST_UNNAMED_CELLS:
+        return False
+    nested = [cell for cell in value if isinstance(cell, list | dict)]
+    has_name = any(type(cell) in (str, int) for cell in value)
+    return has_name and len(nested) == 1 and _is_numbers(nested[0]) and len(nested[0]) > 1
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, dict) or is_unnamed_row(value)
 
 
 def _plain(cell: Any) -> Any:

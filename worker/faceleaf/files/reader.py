@@ -15,7 +15,7 @@ from faceleaf.files.arrays import read_npy, read_npz
 from faceleaf.files.batch import Batch, Chunk, Reading
 from faceleaf.files.cells import read_fields
 from faceleaf.files.delimited import read_delimited
-from faceleaf.files.json_lines import read_json
+from faceleaf.files.json_files import read_json
 from faceleaf.files.vector_cells import read_vector
 from faceleaf.protocol import vectors
 

@@ -1,14 +1,14 @@
-"""The lines of a text file, plain or gzipped."""
+"""A text file, plain or gzipped."""
 
 import gzip
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from io import TextIOWrapper
 from pathlib import Path
 
 from faceleaf.errors import Malformed, TooLarge
 
-LONGEST_LINE = 2**26  # characters; a whole JSON document may be one line
+LONGEST_LINE = 2**26  # characters; also of a JSON value that has to be read whole
 
 
 class Lines(ExitStack):
@@ -26,11 +26,20 @@ class Lines(ExitStack):
         return self._stored.tell() / max(self._size, 1)
 
     def __iter__(self) -> Iterator[str]:
-        try:
+        with self._decoding():
             while line := self._text.readline(LONGEST_LINE):
                 if len(line) == LONGEST_LINE:
                     raise TooLarge(f"a line has over {LONGEST_LINE:,} characters; write one face a line")
                 yield line
+
+    def read(self, characters: int) -> str:
+        with self._decoding():
+            return self._text.read(characters)
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
         except UnicodeError:
             raise Malformed(
                 f"it is not {self._text.encoding.upper().removesuffix('-SIG')} text; save it as UTF-8, "
