@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.report import timed
 from faceleaf.local import Child, LocalServers
+from faceleaf.settings import Settings
 from tests.harness import Gallery, wait_for
 
 NEVER = 1e9  # as a rebuild fraction
@@ -29,10 +30,16 @@ warming.warm_up()
 
 
 @contextmanager
-def galleries():
-    """A function from a name, and changes of `Settings`, to a `Gallery` on servers that are deleted afterwards."""
-    with TemporaryDirectory(prefix="faceleaf-bench-") as folder, LocalServers(folder) as servers:
-        settings = servers.settings()
+def galleries(running=None):
+    """A function from a name, and changes of `Settings`, to a `Gallery` on servers that are deleted afterwards.
+
+    `running` names other servers to use, as KAFKA,REDIS_URL.
+    """
+    with TemporaryDirectory(prefix="faceleaf-bench-") as folder, ExitStack() as stack:
+        if running:
+            settings = Settings(**dict(zip(("kafka", "redis"), running.split(","), strict=True)))
+        else:
+            settings = stack.enter_context(LocalServers(folder)).settings()
         yield lambda name, **changes: Gallery(settings.model_copy(update={"gallery": name} | changes), Path(folder))
 
 

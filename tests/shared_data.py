@@ -18,10 +18,19 @@ def shared_path(name):
     return path
 
 
-@cache
 def workloads():
     """The module that defines the reference workloads."""
-    spec = importlib.util.spec_from_file_location("workloads", shared_path("workloads.py"))
-    module = sys.modules["workloads"] = importlib.util.module_from_spec(spec)
+    return _module("workloads")
+
+
+def doors():
+    """The module that defines the door workloads: photos of real people, and simulated visits."""
+    return _module("doors")
+
+
+@cache
+def _module(name):
+    spec = importlib.util.spec_from_file_location(name, shared_path(f"{name}.py"))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -14,6 +14,7 @@ _SECTIONS = {
     "search": "Searching",
     "feeds": "Alerts, rejections and the audit log",
     "people": "People",
+    "rules": "Alert rules",
     "visitors": "Unknown visitors",
     "pictures": "Pictures",
     "service": "Galleries, sessions and probes",

@@ -57,7 +57,7 @@ def _default(field):
     if field.is_required():
         return "required"
     value = field.default.get_secret_value() if isinstance(field.default, SecretStr) else field.default
-    if value is None or value in ([], {}):
+    if value is None or value in ([], {}, ()):
         return "none"
     return f"`{str(value).lower() if isinstance(value, bool) else value}`"
 

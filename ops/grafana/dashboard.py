@@ -231,6 +231,16 @@ def alerts():
     yield graph(
         "Watched faces", "Every sighting is compared with all of them.", "short", {"faces": highest("watched_faces")}
     )
+    thresholds = {"{{rule}}": highest("rule_threshold", "rule")}
+    yield graph(
+        "Alert rules: thresholds", "The score that each rule with a false-alert rate has found.", "short", thresholds
+    )
+    learning = {"{{rule}}": highest("rule_learning", "rule")}
+    yield graph("Alert rules: learning", "At 1, a rule still goes by the gallery's threshold.", "short", learning).min(
+        0
+    )
+    wrong = {"{{rule}}": highest("rule_wrong_share", "rule")}
+    yield graph("Alert rules: marked wrong", "Of each rule's alerts in the history.", "percentunit", wrong).min(0)
     firing = series("ALERTS", 'alertstate="firing"')
     yield graph(
         "Firing rules",

@@ -18,6 +18,7 @@ def copy_photos_and_video(folder):
         for number in (1, 2):
             portrait(person, number).save(folder / "people" / name / f"{number}.jpg")
     portrait(ALEX, 3).save(folder / "visitor.jpg")
+    portrait(STRANGER, 1).save(folder / "stranger.jpg")
     write_video(folder / "door.mp4", [frame(STRANGER)] * 2 + [frame(ALEX)] * 2)
 
 
@@ -44,4 +45,6 @@ def test_the_guide(tmp_path):
             assert [alert["sighting"]["camera"] for alert in alerts] == ["side-door", "front-door"]
             gateway.request("GET", f"/v1/galleries/doors/pictures/alert?id={alerts[1]['alert_id']}", headers=headers)
             assert gateway.getresponse().read().startswith(b"\xff\xd8")
+        reader.follow(until="faceleaf watchlist remove")
+        assert "Robin Vale: " not in reader.printed and reader.printed.count("a stranger: ") == 1
         reader.follow()

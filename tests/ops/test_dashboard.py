@@ -33,6 +33,8 @@ MAY_BE_ZERO = {
     "Toward the next rebuild",
     "False-match rate",
     "Checked while behind",
+    "Alert rules: learning",
+    "Alert rules: marked wrong",
 }
 NEEDS_A_LIMIT = ("Redis's memory", "limit")
 
@@ -84,6 +86,7 @@ def prometheus(new_module_gallery, tmp_path_factory):
         client, fields = gallery.client(), {"person": USERS_TEXT, "camera": USERS_TEXT}
         client.publish({"id": row, "vector": face, **fields} for row, face in enumerate(FACES))
         client.watch(0, USERS_TEXT)
+        client.add_rule("rated", watchlist=USERS_TEXT, false_alert_rate=0.01)
         gallery.send({"op": USERS_TEXT})
         client.flush()
 
@@ -108,6 +111,10 @@ def prometheus(new_module_gallery, tmp_path_factory):
         for worker in workers:
             wait_for(lambda worker=worker: has_worked(worker), seconds=240, every=0.2)
         wait_for(lambda: sum(worker.metric("faceleaf_rebuilds_total") for worker in workers))
+        strangers = [{"id": row, "vector": face.tobytes()} for row, face in enumerate(FACES)]
+        gallery.send(strangers, 0, gallery.topics.sightings)
+        for worker in workers:
+            wait_for(lambda worker=worker: worker.metric("faceleaf_rule_learning") == 0)
         finished = time.time()
         wait_for(lambda: prometheus.has_scraped_since(finished))
         yield prometheus
@@ -187,6 +194,7 @@ def test_no_label_comes_from_a_message(prometheus):
             "cause",
             "source",
             "quantile",
+            "rule",
             "destination",
             "le",
         }

@@ -51,7 +51,8 @@ def alerts(replica):
     """All that an alert, and its id, rest on."""
     checked = replica.watched.check(FACES, 0.6, 0)
     return [
-        [(hit.nearest.face(), hit.nearest.watchlists, hit.first.face().id) for hit in each.hits] for each in checked
+        [(hit.nearest.face(), hit.nearest.watchlists, hit.first(0.6).face().id) for hit in each.hits]
+        for each in checked
     ]
 
 

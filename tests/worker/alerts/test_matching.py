@@ -8,30 +8,16 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from faceleaf.errors import Unavailable
-from faceleaf.kafka import Record
-from faceleaf.protocol import codec
 from faceleaf.replica.range_search import range_search
 from faceleaf.store.cooldowns import Claim
 from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker.alerts import cooldowns
-from faceleaf.worker.alerts.check import find_alerts, read_sightings
 from faceleaf.worker.alerts.rechecks import Rechecks, Span
 from tests.harness import random_faces
 from tests.replica.replicas import Replicated
+from tests.worker.alerts.checking import alerts_of, people_of
 
 FACES = random_faces(600, 64)
-
-
-def alerts_of(replicated, vectors, since=None):
-    sightings = [{"id": at, "vector": vector.tobytes()} for at, vector in enumerate(vectors)]
-    records = [Record("s", 0, 0, 0, None, codec.encode(sightings), [])]
-    seen = read_sightings(records, replicated.gallery)
-    parts = find_alerts(records, seen, replicated.replica.watched, replicated.gallery, since)
-    return [candidate for part in parts for candidate in part.candidates]
-
-
-def people_of(replicated, vectors, since=None):
-    return [alert.match.person for alert in alerts_of(replicated, vectors, since)]
 
 
 @pytest.mark.parametrize(
@@ -125,15 +111,16 @@ def test_cool_downs_are_the_workers_own_while_the_shared_ones_hang(monkeypatch):
     monkeypatch.setattr(cooldowns, "_PATIENCE", 0.01)
     monkeypatch.setattr(cooldowns, "_MOST_CLAIMS", 3)
     thawed, times = Event(), [0, 59, 60, 100, 30, 120]
-    thread, metrics = cooldowns.ClaimThread(), Metrics()
-    deciding = cooldowns.Cooldowns(lambda *_: thawed.wait(), thread, metrics)
+    thread, metrics = cooldowns.RedisThread(), Metrics()
+    deciding = cooldowns.Cooldowns(lambda *_: thawed.wait(), cooldowns.BriefRedis(thread, metrics))
     try:
         for attempt in ("first", "second"):
             ids = deciding.decide([Claim("p", at, str(at), f"{attempt} {at}") for at in times], 60)
             assert ids == ["first 0", None, "first 60", None, None, "first 120"]
         assert deciding.decide([Claim("q", 0, "0", "q"), Claim("p", 1, "1", "forgotten")], 1) == ["q", "forgotten"]
         monkeypatch.setattr(cooldowns, "_PATIENCE", None)  # another gallery would now wait for ever, if it asked
-        assert cooldowns.Cooldowns(print, thread, metrics).decide([Claim("p", 0, "0", "other")], 60) == ["other"]
+        another = cooldowns.Cooldowns(print, cooldowns.BriefRedis(thread, metrics))
+        assert another.decide([Claim("p", 0, "0", "other")], 60) == ["other"]
     finally:
         thawed.set()
 

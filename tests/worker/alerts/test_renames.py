@@ -35,7 +35,7 @@ def test_a_rename_during_a_check_hides_no_match(new_gallery, is_second_check):
     replicated.watch({"p0": ["banned"], "p1": ["banned"]})
     freshness.whole_at = time.monotonic()
     replicated.watch({"renamed": ["banned"], "p1": ["banned"]}, whole=True)
-    poll_until(lambda: not handler._rereader.spans)
+    poll_until(lambda: handler.committable() and not handler._rereader.spans)
     assert (handler.committable(), handler.outbox.answer.call_count) == ({0: 0}, 0)
 
     replicated.put(np.array([0]), FACES[:1], [{"person": "renamed"}])

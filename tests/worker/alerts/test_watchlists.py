@@ -19,7 +19,8 @@ from faceleaf.replica.metadata import MetadataCache
 from faceleaf.store.cooldowns import Claim, claim_alerts
 from faceleaf.worker.alerts import alerter
 from faceleaf.worker.alerts.check import read_sightings
-from faceleaf.worker.alerts.cooldowns import ClaimThread, Cooldowns
+from faceleaf.worker.alerts.cooldowns import RedisThread
+from faceleaf.worker.alerts.learning import Learning
 from faceleaf.worker.alerts.pictures import AlertPictures
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.outbox import Outbox
@@ -186,13 +187,14 @@ def test_a_fault_in_checking_one_record_costs_no_other_its_alert(new_gallery, mo
 
     monkeypatch.setattr(alerter, "read_sightings", faulty)
     gallery, faces = new_gallery().create(DIM, partitions=1, max_distance=0.3, alert_cooldown=0), new_faces()
-    watched = Replicated(faces, lambda _: {"watches": ["x"]}).replica.watched
+    replica = Replicated(faces, lambda _: {"watches": ["x"]}).replica
     records = [Record("s", 0, at, 0, None, codec.encode({"id": at, "vector": faces.tobytes()}), []) for at in range(3)]
     state = GalleryState(gallery.name, MetadataCache(gallery.redis, gallery.name, lambda: False))
     with SharedProducer(gallery.settings) as producer, ThreadPoolExecutor(1) as thread:
         outbox, pictures = Outbox(producer, state), AlertPictures(gallery.cluster, state, thread)
-        cooldowns = Cooldowns(lambda claims, _: claims, ClaimThread(), state.metrics)
-        assert alerter.Alerter(state, cooldowns, pictures, outbox).check(records, watched, 0) == 2
+        checker = alerter.Alerter(state, Learning(state), pictures, RedisThread())
+        checker.open(outbox)
+        assert checker.check(records, replica, 0) == 2
         outbox.confirm()
     assert sorted(alert["sighting"]["id"] for alert in gallery.messages(gallery.topics.alerts)) == ["0", "2"]
     assert [entry["offset"] for entry in gallery.messages(gallery.topics.rejected)] == [1]

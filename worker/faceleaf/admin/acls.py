@@ -74,7 +74,7 @@ def roles(gallery: str) -> dict[str, Role]:
             extends="worker",
         ),
         "configurer": role(
-            "configurer, who runs configure and calibrate --save",
+            "configurer, who runs configure, rule and calibrate --save",
             Acl("Read", [names.settings]),
             Acl("Write", [names.settings]),
             Acl("Describe", [names.events]),  # `calibrate` first waits until Redis has them all
@@ -92,7 +92,7 @@ def roles(gallery: str) -> dict[str, Role]:
             Acl("Read", [names.rejected, names.alerts, names.audit]),
             read_replies,
             Acl("Read", [names.webhook_group("")], "group", prefixed=True),
-            Acl("Write", [SESSIONS_TOPIC, names.events, names.search, names.sightings, names.audit]),
+            Acl("Write", [SESSIONS_TOPIC, names.events, names.search, names.sightings, names.audit, names.settings]),
             describe_configs,
         ),
         "key-admin": role(

@@ -20,9 +20,7 @@ def configure(cluster: Cluster, store: Store, **changes: Any) -> GallerySettings
     if (written := history.latest.changed(**changes)) != history.latest:
         # 1. Append to G.settings.
         settings_topic.append_change(cluster, written, changes)
-        while (history := settings_topic.read_history(cluster) or history).latest != written:
-            # Another change came in between. Programs that read only the last record must find both in it.
-            settings_topic.append_change(cluster, written := history.latest, ())
+        history = settings_topic.read_back(cluster, written) or history
     # 2. Set Redis.
     store.set_history(history)
     return history.latest
@@ -34,7 +32,7 @@ def agreed_history(cluster: Cluster, store: Store) -> SettingsHistory:
     def kept() -> SettingsHistory | None:
         stored = store.head().history  # read first: a change reaches Redis last
         history = settings_topic.read_history(cluster)
-        return history if history and continues(history, stored) else None
+        return history if history and history.continues(stored) else None
 
     if history := kept():
         return history
@@ -42,11 +40,6 @@ def agreed_history(cluster: Cluster, store: Store) -> SettingsHistory:
         if not (history := kept()):
             settings_topic.replace_history(cluster, history := store.head().history)
     return history
-
-
-def continues(history: SettingsHistory, earlier: SettingsHistory) -> bool:
-    """Whether it is the same history, with or without further changes."""
-    return history.changes[: len(earlier.changes)] == earlier.changes
 
 
 def differences(first: GallerySettings, second: GallerySettings) -> dict[str, tuple[Any, Any]]:
@@ -81,7 +74,7 @@ class SettingsRecovery:
             return head
         state = head.epoch, head.history, whole_topic.end_of(self._cluster, Topics(store.gallery).settings)
         history = None if state == self._compared else settings_topic.read_history(self._cluster)
-        if history and history != head.history and continues(history, head.history):
+        if history and history != head.history and history.continues(head.history):
             store.set_history(history)
             return store.head()
         self._compared, self._ask_at = state, time.monotonic() + self._every

@@ -52,7 +52,7 @@ def problems(cluster: Cluster, store: Store) -> Iterator[str]:
     """What Redis alone holds."""
     names, stored = Topics(store.gallery), store.head().history
     history = settings_topic.read_history(cluster)
-    if not (history and configuration.continues(history, stored)):
+    if not (history and history.continues(stored)):
         yield f"{names.settings} lacks the gallery's settings"
     erasures = stored_erasures(store)
     kept = erasures_topic.read(cluster)

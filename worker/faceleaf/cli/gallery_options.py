@@ -26,11 +26,11 @@ class _OrOff(click.ParamType):  # type: ignore[type-arg]  # generic only in newe
             self.fail(f"{value!r} is not like {self._example}", param, ctx)
 
 
-def _seconds(text: str) -> float:
+def seconds(text: str) -> float:
     return float(text[:-1]) * _UNITS[text[-1]] if text[-1:] in _UNITS else float(text)
 
 
-_DURATION = _OrOff("time", _seconds, "90s, 15m, 12h or 30d")
+_DURATION = _OrOff("time", seconds, "90s, 15m, 12h or 30d")
 _SIZE = _OrOff("size", TypeAdapter(ByteSize).validate_python, "4GiB")
 _NUMBER = _OrOff("number", float, "0.5")
 

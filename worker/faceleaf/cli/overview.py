@@ -27,6 +27,7 @@ JOBS = {
         "search": "Find the nearest faces to a photo, vectors or a stored face",
         "verify": "Check whether a face is a given person's",
         "watchlist": "Choose who raises alerts",
+        "rule": "Choose where and when they do, and alert on strangers",
         "alerts": "Print alerts as they are raised",
     },
     "Manage people and faces": {

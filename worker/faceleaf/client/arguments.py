@@ -33,6 +33,20 @@ class FaceFields(UpdateFields, total=False):
     readmit: bool | None
 
 
+class RuleFields(TypedDict, total=False):
+    watchlist: str | None
+    unknown_to: Sequence[str] | None
+    silent: bool | None
+    cameras: Sequence[str] | None
+    hours: str | None
+    days: str | None
+    timezone: str | None
+    max_distance: float | None
+    min_similarity: float | None
+    false_alert_rate: float | None
+    cooldown: float | None
+
+
 class RequestOptions(TypedDict, total=False):
     after: Sequence[tuple[int, int]] | None
     max_staleness_ms: float | None

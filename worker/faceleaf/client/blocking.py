@@ -94,6 +94,9 @@ class Client:
     faces = _blocking(Operations.faces)
     watchlists = _blocking(Operations.watchlists)
     stored = _blocking(Operations.stored)
+    rules = _blocking(Operations.rules)
+    add_rule = _blocking(Operations.add_rule)
+    remove_rule = _blocking(Operations.remove_rule)
 
     def separately(self) -> AbstractContextManager[None]:
         """Inside this block, `flush` and `sync` report on the block's own writes alone."""

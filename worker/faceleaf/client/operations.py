@@ -19,6 +19,7 @@ from faceleaf.client.arguments import (
     FaceFields,
     Name,
     RequestOptions,
+    RuleFields,
     SearchOptions,
     Time,
     UpdateFields,
@@ -33,7 +34,7 @@ from faceleaf.client.reads import Reads
 from faceleaf.client.refusals import refusal_error
 from faceleaf.client.waiting import off_loop
 from faceleaf.client.writes import OnRefused, Writes
-from faceleaf.errors import BadField, NotFound, TooLarge
+from faceleaf.errors import BadField, FaceleafError, NotFound, TooLarge
 from faceleaf.protocol.alerts import Alert
 from faceleaf.protocol.events import Rejection
 from faceleaf.protocol.fields import milliseconds
@@ -41,6 +42,7 @@ from faceleaf.protocol.replies import (
     Description,
     Face,
     FacesPage,
+    ListsPage,
     PeoplePage,
     Person,
     Reply,
@@ -49,9 +51,11 @@ from faceleaf.protocol.replies import (
     WatchedPage,
 )
 from faceleaf.protocol.requests import DEFAULT_TIMEOUT_MS
+from faceleaf.protocol.rules import AddedRule, RuleState
 from faceleaf.settings import Settings
 
 _LONGEST_WAIT = limits.LONGEST_WAIT_MS / 1000
+_LISTS_SECONDS = 5  # that a new rule waits for a worker to say which lists there are
 
 
 class Operations:
@@ -247,6 +251,32 @@ class Operations:
             )
             first += len(part)
         return found
+
+    # Alert rules. They are gallery settings, so these alone need Redis too, and load its library when first used.
+
+    async def rules(self) -> list[RuleState]:
+        """Each with its state, its threshold, and the share of its alerts that were marked wrong."""
+        from faceleaf.client import rules
+
+        return await off_loop(rules.with_store, self.settings, rules.states)
+
+    async def add_rule(self, name: str, **fields: Unpack[RuleFields]) -> AddedRule:
+        """Add a rule, or replace the one of that name. The result's `warnings` say why it may not do what was meant."""
+        from faceleaf.client import rules
+
+        options, cluster = {"name": name, **fields}, await off_loop(self._core.cluster)
+        rule = await off_loop(rules.with_store, self.settings, lambda store: rules.add(cluster, store, options))
+        try:
+            pages = await self._reads.pages({"op": "lists", "timeout": _LISTS_SECONDS}, ListsPage)
+            watchlists = {each.name for page in pages for each in page.lists}
+        except FaceleafError:
+            watchlists = None
+        return await off_loop(rules.with_store, self.settings, lambda store: rules.report(store, rule, watchlists))
+
+    async def remove_rule(self, name: str) -> None:
+        from faceleaf.client import rules
+
+        await off_loop(rules.with_store, self.settings, lambda store: rules.remove(self._core.cluster(), store, name))
 
     # Following. These block, and each client iterates over the feed in its own way.
 

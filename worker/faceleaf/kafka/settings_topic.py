@@ -1,15 +1,16 @@
 """G.settings, which keeps a gallery's settings and their history for when Redis loses them.
 
-Each record has a key of its own, so compaction drops none. Its value is all the settings, as JSON. One of two headers
+Each record has a key of its own, so compaction drops none. Its value is all the settings, as JSON. One of three headers
 says how it joins the history:
 
 - `changed` names the settings that it sets. Others stay as the records before left them, so two writers at once undo
   nothing of each other's. The change dates from the record's append time.
+- `rule` names the one alert rule that it adds, replaces or, if its value lacks that rule, removes.
 - `history` holds a whole history, compressed, which replaces all before it.
 """
 
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from uuid import uuid4
 
@@ -36,16 +37,33 @@ def history_of(records: Iterable[Record]) -> SettingsHistory | None:
         with suppress(ValueError, TypeError, LookupError, zlib.error, msgspec.DecodeError):
             if whole := headers.get("history"):
                 changes = SettingsHistory.from_json(zlib.decompress(whole)).changes
-            elif names := headers.get("changed"):
-                given, before = msgspec.json.decode(record.value or b""), changes[-1].settings
-                after = before.changed(**{name: given[name] for name in names.decode().split(",")})
-                if after != before:
-                    changes.append(SettingsChange(record.timestamp, after))
+            elif (after := _changed(changes[-1].settings, record, headers)) != changes[-1].settings:
+                changes.append(SettingsChange(record.timestamp, after))
     return SettingsHistory(changes) if changes else None
+
+
+def _changed(before: GallerySettings, record: Record, headers: Mapping[str, bytes | None]) -> GallerySettings:
+    given = msgspec.json.decode(record.value or b"")
+    if name := (headers.get("rule") or b"").decode():
+        return before.with_rule(name, before.changed(rules=given["rules"]).rule(name))
+    names = (headers.get("changed") or b"").decode()
+    return before.changed(**{name: given[name] for name in names.split(",") if name})
 
 
 def append_change(cluster: Cluster, settings: GallerySettings, changed: Collection[str]) -> None:
     _append(cluster, settings, ("changed", ",".join(changed).encode()))
+
+
+def append_rule(cluster: Cluster, settings: GallerySettings, name: str) -> None:
+    _append(cluster, settings, ("rule", name.encode()))
+
+
+def read_back(cluster: Cluster, written: GallerySettings) -> SettingsHistory | None:
+    """The history after an append of these settings."""
+    while (history := read_history(cluster)) and history.latest != written:
+        # Another change came in between. Programs that read only the last record must find both in it.
+        append_change(cluster, written := history.latest, ())
+    return history
 
 
 def replace_history(cluster: Cluster, history: SettingsHistory) -> None:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, mo
 
 from faceleaf import limits
 from faceleaf.errors import BadField
+from faceleaf.protocol.rules import Rule
 from faceleaf.settings import explain
 
 FIXED_AT_CREATION = ("dim", "metric", "model", "shards")
@@ -36,11 +37,18 @@ class GallerySettings(BaseModel):
     unnamed_lifetime: float | None = Field(None, gt=0, description="Seconds that a face without a person is kept")
     alert_cooldown: float = Field(60, ge=0, description="Seconds between alerts for one person at one camera")
     thumbnails: bool = Field(False, description="Whether faces and alerts keep their pictures")
+    rules: tuple[Rule, ...] = Field((), max_length=limits.MAX_RULES, description="Alert rules; see `faceleaf rule`")
 
     @model_validator(mode="after")
     def _threshold_fits_metric(self) -> Self:
-        if self.metric == "cosine" and (self.max_distance or 0) > 2:
+        if self.metric == "cosine" and self.widest_threshold > 2:
             raise ValueError("max_distance is 1 - similarity under cosine, so it is at most 2")
+        return self
+
+    @model_validator(mode="after")
+    def _rules_have_own_names(self) -> Self:
+        if len({rule.name for rule in self.rules}) < len(self.rules):
+            raise ValueError("two rules have the same name")
         return self
 
     @classmethod
@@ -54,6 +62,27 @@ class GallerySettings(BaseModel):
         if fixed := [name for name in FIXED_AT_CREATION if name in changes and changes[name] != getattr(self, name)]:
             raise BadField(f"{', '.join(fixed)} cannot change after creation; make a second gallery")
         return self.of(**self.model_dump() | changes)
+
+    @property
+    def widest_threshold(self) -> float:
+        """Of the gallery's and its rules'."""
+        return max([self.max_distance or 0, *(rule.max_distance or 0 for rule in self.rules)])
+
+    @property
+    def rated_lists(self) -> set[str]:
+        """The watchlists that have a rule with a false-alert rate."""
+        return {rule.watchlist or "" for rule in self.rules if rule.false_alert_rate}
+
+    def rule(self, name: str) -> Rule | None:
+        return next((rule for rule in self.rules if rule.name == name), None)
+
+    def cooldown_ms(self, rule: Rule | None) -> int:
+        return round((self.alert_cooldown if rule is None or rule.cooldown is None else rule.cooldown) * 1000)
+
+    def with_rule(self, name: str, rule: Rule | None) -> Self:
+        """With this rule in place of any of that name. None removes it."""
+        rules = {each.name: each for each in self.rules} | {name: rule}
+        return self.changed(rules=[each for each in rules.values() if each is not None])
 
 
 @dataclass(frozen=True)

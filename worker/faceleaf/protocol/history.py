@@ -42,6 +42,10 @@ class SettingsHistory:
     def to_json(self) -> bytes:
         return msgspec.json.encode([(time_ms, settings.model_dump(mode="json")) for time_ms, settings in self.changes])
 
+    def continues(self, earlier: "SettingsHistory") -> bool:
+        """Whether it is the same history, with or without further changes."""
+        return self.changes[: len(earlier.changes)] == earlier.changes
+
     def at(self, time_ms: int) -> GallerySettings:
         return self.changes[bisect_right(self._starts, time_ms) - 1].settings
 

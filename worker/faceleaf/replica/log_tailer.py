@@ -112,6 +112,7 @@ class LogTailer:
         return 0 if busy else self._serving.until_expiry(rest)
 
     def _follow(self, copy: "_Copy", current: Current) -> bool:
+        copy.replica.watched.keep_looks(current.head.settings.rated_lists)
         more = copy.follow()
         more |= copy.replica.update_directories()
         if copy.has_removed_faces:
@@ -171,6 +172,7 @@ class _Copy:
             current.generation, stored.of_rows if self._codes_only else None, others if part != WHOLE else None
         )
         stored.catalog = self.replica.catalog
+        self.replica.watched.keep_looks(current.head.settings.rated_lists)
         self._elsewhere = WatchedElsewhere(self.replica, self.readers) if part != WHOLE else None
         self.begun = time.monotonic()
         self.loaded_share = 0.0

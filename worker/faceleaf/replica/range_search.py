@@ -33,12 +33,28 @@ class RangeSearch(Protocol):
 
     def remove(self, slots: Rows) -> None: ...
 
+    def vectors(self, slots: Rows) -> Floats: ...
+
     def search(self, queries: Floats, max_distance: float, among: Rows | None) -> Iterator[Neighbours]:
         """`among` limits it to these slots, which must be filled."""
 
 
 def range_search(dim: int, metric: str) -> RangeSearch:
     return _CityBlock(dim) if metric == "l1" else _Euclidean(dim, unit=metric == "cosine")
+
+
+def unit(vectors: Floats) -> Floats:
+    """Scaled to length 1, each or the only one. Zeros stay zeros."""
+    lengths = np.sqrt(np.square(vectors, dtype=np.float64).sum(axis=-1, keepdims=True))
+    return np.asarray(vectors / np.maximum(lengths, 1e-30), np.float32)
+
+
+def distances_to(query: Floats, vectors: Floats, metric: str) -> Floats:
+    """For a few vectors, which no search has to find."""
+    if metric == "cosine":
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+        return np.asarray(np.clip(1 - vectors @ unit(query) / lengths, 0, 2))
+    return np.asarray(np.linalg.norm(vectors - query, 1 if metric == "l1" else 2, axis=1))
 
 
 class _Euclidean:
@@ -67,6 +83,9 @@ class _Euclidean:
 
     def remove(self, slots: Rows) -> None:
         self._matrix[slots, :-1], self._matrix[slots, -1] = 0, _NEVER
+
+    def vectors(self, slots: Rows) -> Floats:
+        return self._matrix[slots, :-1]
 
     def search(self, queries: Floats, max_distance: float, among: Rows | None) -> Iterator[Neighbours]:
         matrix = self._matrix[: self._end] if among is None else self._matrix[among]
@@ -115,6 +134,9 @@ class _CityBlock:
 
     def remove(self, slots: Rows) -> None:
         self._index.remove(slots)
+
+    def vectors(self, slots: Rows) -> Floats:
+        return self._index.vectors(slots)
 
     def search(self, queries: Floats, max_distance: float, among: Rows | None) -> Iterator[Neighbours]:
         among = np.arange(self._end) if among is None else among

@@ -1,17 +1,20 @@
 """The watched faces with their vectors, kept apart from the rest of a replica for the alert path."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from math import inf
 from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from faceleaf.protocol.fields import WATCHLIST_TAG
 from faceleaf.protocol.replies import Face
 from faceleaf.replica.catalog import Catalog
+from faceleaf.replica.looks import Looks
 from faceleaf.replica.lookup import Rows
-from faceleaf.replica.range_search import Floats, Neighbours, range_search
+from faceleaf.replica.range_search import Floats, Neighbours, distances_to, range_search
 from faceleaf.store.records import Block, unpack_text
 
 _VECTORS_AT_ONCE = 4096
@@ -25,8 +28,19 @@ class Entry(NamedTuple):
     text: bytes
     watchlists: list[str]
 
+    @property
+    def subject(self) -> int:
+        """The same for all faces of one person. A face without a name stands for itself."""
+        return self.person or 2**65 + self.row
+
     def face(self) -> Face:
         return unpack_text(self.text)
+
+    def listed_face(self, watchlist: str | None = None) -> Face:
+        """As a search gives it, tagged with this list or else the last that it joined."""
+        face, tag = self.face(), self.watchlists[-1] if watchlist is None else watchlist
+        face.watchlists, face.tags = self.watchlists, (face.tags or {}) | {WATCHLIST_TAG: tag}
+        return face
 
 
 class Hit(NamedTuple):
@@ -34,7 +48,11 @@ class Hit(NamedTuple):
 
     distance: float
     nearest: Entry
-    first: Entry  # their matching face in the lowest row, which a new frame or a new name seldom changes
+    faces: list[tuple[float, Entry]]  # those that match, each with its distance, in the order of their rows
+
+    def first(self, max_distance: float) -> Entry:
+        """Their matching face in the lowest row, which a new frame or a new name seldom changes."""
+        return next(entry for distance, entry in self.faces if distance <= max_distance)
 
 
 class Checked(NamedTuple):
@@ -50,8 +68,10 @@ class WatchedFaces:
 
     def __init__(self, dim: int, metric: str, gallery_row: Callable[[int], int] = int) -> None:
         self._gallery_row = gallery_row  # from a row of the slice
-        self.changed_at = -inf  # on the monotonic clock: when a face last joined or changed
+        self.changed_at = -inf  # on the monotonic clock: when a face last joined, changed or left
         self.narrowed_at = -inf  # when a face last left a list, which may be one half of a rename
+        self.looks: dict[str, Looks] = {}  # by list, for those that have a rule with a false-alert rate
+        self._dim, self._metric = dim, metric
         self._lock = Lock()
         self._vectors = range_search(dim, metric)
         self._entries: dict[int, Entry] = {}  # by slot
@@ -106,6 +126,20 @@ class WatchedFaces:
             self._remove([row for row in self._due if row in self._slots and row not in entries])
             self._put(list(entries.values()))
         self._due, self._due_elsewhere = {}, {}
+        for looks in self.looks.values():
+            looks.update(self._vectors.vectors)
+            self.changed_at = time.monotonic()
+
+    def keep_looks(self, watchlists: Collection[str]) -> None:
+        """For these lists and no others. Only the replica's writer calls it."""
+        kept = {name: self.looks[name] for name in watchlists if name in self.looks}
+        for name in set(watchlists) - kept.keys():
+            kept[name] = looks = Looks(self._dim, self._lock)
+            for slot, entry in self._entries.items():
+                if name in entry.watchlists:
+                    looks.join(entry.subject, slot)
+            looks.update(self._vectors.vectors)
+        self.looks = kept
 
     def check(self, queries: Floats, max_distance: float, now_ms: float) -> list[Checked]:
         """Exact, so no match is missed. After very many hits it stops, and the caller asks again for the rest."""
@@ -116,6 +150,31 @@ class WatchedFaces:
                 if (hits := hits + len(checked[-1].hits)) > _MOST_HITS:
                     break
         return checked
+
+    def check_looks(
+        self,
+        watchlist: str,
+        queries: Floats,
+        centred: Floats,
+        floor: float,
+        passes: Callable[[NDArray[np.int_], Floats], NDArray[np.bool_]],
+        now_ms: float,
+    ) -> list[list[Hit]]:
+        """For each query, the list's people with a look above `floor` that `passes`, each with all their faces."""
+        found: list[set[int]] = [set() for _ in queries]
+        with self._lock:
+            looks = self.looks.get(watchlist) or Looks(self._dim, self._lock)
+            for asked, its_looks, subjects in looks.above(centred, floor):
+                for at in np.flatnonzero(passes(asked, its_looks)).tolist():
+                    found[asked[at]].update(looks.slots_of.get(subjects[at], ()))
+            return [
+                self._hits(self._measure(query, slots), now_ms) if slots else []
+                for query, slots in zip(queries, found, strict=True)
+            ]
+
+    def sample_looks(self, watchlist: str) -> Floats:
+        with self._lock:
+            return (self.looks.get(watchlist) or Looks(self._dim, self._lock)).sample()
 
     def near_changes(self, queries: Floats, max_distance: float, since: float) -> list[int]:
         """The places of the queries that match a face which joined or changed at `since` or later."""
@@ -131,16 +190,22 @@ class WatchedFaces:
             ]
 
     def _hits(self, found: Neighbours, now_ms: float) -> list[Hit]:
-        hits: dict[tuple[int, int], Hit] = {}
+        hits: dict[int, Hit] = {}
         for distance, slot in sorted(zip(found.distances.tolist(), found.slots.tolist(), strict=True)):
             entry = self._entries[slot]
-            if 0 < entry.deadline <= now_ms:
-                continue
-            subject = entry.person, 0 if entry.person else entry.row
-            first = hits.setdefault(subject, Hit(distance, entry, entry)).first
-            if first is not entry and self._rank(entry) < self._rank(first):
-                hits[subject] = hits[subject]._replace(first=entry)
+            if not 0 < entry.deadline <= now_ms:
+                hits.setdefault(entry.subject, Hit(distance, entry, [])).faces.append((distance, entry))
+        for hit in hits.values():
+            hit.faces.sort(key=lambda face: self._rank(face[1]))
         return list(hits.values())
+
+    def _measure(self, query: Floats, slots: Collection[int]) -> Neighbours:
+        chosen = np.fromiter(slots, np.int64, len(slots))
+        distances = distances_to(query, self._vectors.vectors(chosen), self._metric)
+        return Neighbours(float(distances.min()), chosen, distances)
+
+    def _looks_of(self, entry: Entry) -> list[Looks]:
+        return [self.looks[name] for name in entry.watchlists if name in self.looks]
 
     def _leaves_a_list(self, row: int, entry: Entry | None) -> bool:
         if (slot := self._slots.get(row)) is None:
@@ -155,7 +220,10 @@ class WatchedFaces:
         if slots := [self._slots.pop(row) for row in rows]:
             self._vectors.remove(np.array(slots))
             self._free += slots
+            self.changed_at = time.monotonic()
             for slot in slots:
+                for looks in self._looks_of(self._entries[slot]):
+                    looks.leave(self._entries[slot].subject, slot)
                 del self._entries[slot], self._changed_at[slot]
 
     def _put(self, entries: list[Entry]) -> None:
@@ -165,6 +233,11 @@ class WatchedFaces:
                 slot = self._slots[entry.row] = self._free.pop() if self._free else len(self._entries)
             elif self._entries[slot] == entry and self._due[entry.row] is None:
                 continue
+            else:
+                for looks in self._looks_of(self._entries[slot]):
+                    looks.leave(self._entries[slot].subject, slot)
+            for looks in self._looks_of(entry):
+                looks.join(entry.subject, slot)
             self._entries[slot] = entry
             self._changed_at.pop(slot, None)
             self._changed_at[slot] = self.changed_at = now

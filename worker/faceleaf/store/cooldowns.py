@@ -1,21 +1,26 @@
-"""The pause between alerts for one person, list and camera, shared by all workers."""
+"""The pause between alerts for one person or stranger at one camera, shared by all workers."""
 
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
+import msgspec
+
 from faceleaf.store import keys
 from faceleaf.store.lua import Script
 from faceleaf.store.store import Store
 
+MOST_STRANGERS = 4096  # sightings that are remembered for their cool-downs
+
 _CLAIMS_AT_ONCE = 512
 _claim = Script("claim_alert", flags="allow-oom")  # a full Redis must not silence alerts
+_share = Script("share_strangers", flags="allow-oom")
 
 
 class Claim(NamedTuple):
     """A sighting's claim to the one alert of a cool-down. Its texts are digests, so no name reaches Redis."""
 
-    subject: str  # the person, list and camera
+    subject: str  # the person, list, camera and rule
     time_ms: int
     sighting: str
     alert_id: str
@@ -35,3 +40,22 @@ def claim_alerts(store: Store, claims: Sequence[Claim], cooldown_ms: int, replay
         for claim, (member, time_ms) in zip(part, answers, strict=True):
             standing.append(Claim(claim.subject, int(float(time_ms)), *member.decode().split()))
     return standing
+
+
+class Stranger(NamedTuple):
+    """A stranger's sighting. A stranger has no name, so only the vector can tell whose cool-down it falls in."""
+
+    place: int  # a digest of the rule and the camera
+    time_ms: int
+    cooldown_ms: int
+    max_distance: float  # within which two sightings are of one visitor
+    alert_id: str
+    vector: bytes
+
+
+def share_strangers(store: Store, own: Sequence[Stranger], after: str, kept_ms: int) -> tuple[list[Stranger], str]:
+    """All workers' strangers since the position `after`, these included, in one order; and the next position."""
+    key = keys.key(store.gallery, "strangers")
+    entries = _share(store.redis, [key], after, kept_ms, MOST_STRANGERS, *map(msgspec.msgpack.encode, own))
+    strangers = [msgspec.msgpack.decode(fields[1], type=Stranger) for _, fields in entries]
+    return strangers, entries[-1][0].decode() if entries else after

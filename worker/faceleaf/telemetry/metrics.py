@@ -1,4 +1,4 @@
-"""Every metric, declared once. No label takes a value from a message."""
+"""Every metric, declared once. No label takes a value from a message: a rule's name is a setting."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -167,6 +167,15 @@ class Metrics:
         )
         self.watched_faces = _gauge(
             "watched_faces", "Faces on a watchlist, whose vectors every search worker keeps in memory"
+        )
+        self.rule_threshold = _gauge(
+            "rule_threshold", "Score that a rule with a false-alert rate has found as its threshold", "rule"
+        )
+        self.rule_learning = _gauge(
+            "rule_learning", "1 while a rule with a false-alert rate still goes by the gallery's threshold", "rule"
+        )
+        self.rule_wrong = _gauge(
+            "rule_wrong_share", "Share of a rule's alerts in the history that were marked wrong", "rule"
         )
 
         self.destination_up = _by_destination("up", "1 while a webhook or notification gets its alerts in time")

@@ -107,7 +107,10 @@ class Parts:
         self._repeat("search/look-up", replier.look_up, wake=replier.lookup_wanted, close=replier.look_up)
         self._repeat("search/standby", lambda: standby.step(requests.joined), every=0.5)
 
-        self._consume("watchlist", SightingHandler(self._cluster, gallery, resources.alert_helpers))
+        sightings = SightingHandler(self._cluster, gallery, resources.alert_helpers)
+        self._consume("watchlist", sightings)
+        self._repeat("watchlist/learning", sightings.learning.step, every=1, close=sightings.learning.step)
+        self._repeat("watchlist/verdicts", sightings.learning.show_verdicts, every=5)
 
     def _consume(self, part: str, handler: Handler) -> Subscription:
         """Handlers with the same `group` share a thread and a Kafka consumer."""

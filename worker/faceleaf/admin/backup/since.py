@@ -55,7 +55,7 @@ def settings(
 ) -> tuple[SettingsHistory, GallerySettings | None]:
     """The history to restore, and the settings that the gallery's name had before."""
     later = settings_topic.read_history(cluster)
-    if present and not (later and configuration.continues(later, present.history)):
+    if present and not (later and later.continues(present.history)):
         later = present.history
     if later is None:
         return snapshot.history, None
@@ -68,9 +68,9 @@ def combined(saved: SettingsHistory, taken_ms: int, other: SettingsHistory, is_s
     if not configuration.fit_same_vectors(saved.latest, other.latest):
         return saved
     other = configuration.with_shards(other, saved.latest.shards)
-    if configuration.continues(saved, other):
+    if saved.continues(other):
         return saved
-    if is_same_gallery or configuration.continues(other, saved):
+    if is_same_gallery or other.continues(saved):
         return other
     changes = list(saved.changes)
     for (_, before), (time_ms, after) in zip(other.changes, other.changes[1:], strict=False):

@@ -2,22 +2,19 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
-from faceleaf.admin.topics import SIGHTINGS_RETENTION_MS
 from faceleaf.errors import Stale
 from faceleaf.kafka import Cluster, Record, in_batches
-from faceleaf.replica.watched_faces import WatchedFaces
-from faceleaf.store.cooldowns import Claim, claim_alerts
+from faceleaf.replica.replica import Replica
 from faceleaf.worker.alerts.alerter import Alerter
-from faceleaf.worker.alerts.cooldowns import ClaimThread, Cooldowns
+from faceleaf.worker.alerts.cooldowns import RedisThread
+from faceleaf.worker.alerts.learning import Learning
 from faceleaf.worker.alerts.pictures import AlertPictures
-from faceleaf.worker.alerts.rechecks import Rechecks, Span
-from faceleaf.worker.alerts.rereader import Rereader
+from faceleaf.worker.alerts.rechecks import Rechecks, Rereader, Span
 from faceleaf.worker.fleet import earlier_offsets
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import IDLE_SECONDS, Handler
@@ -40,7 +37,7 @@ class _Held(NamedTuple):
 class AlertHelpers:
     """What the handlers of all galleries share. A thread starts when it is first needed."""
 
-    cooldowns: ClaimThread = field(default_factory=ClaimThread)
+    redis: RedisThread = field(default_factory=RedisThread)
     pictures: Executor = field(default_factory=lambda: ThreadPoolExecutor(1, "pictures"))
     rereading: Turns = field(default_factory=Turns)
 
@@ -63,20 +60,21 @@ class SightingHandler(Handler):
         self.group = gallery.fleet.group(self.topic)
         self._cluster = cluster
         self._gallery = gallery
-        self._cooldowns = Cooldowns(self._claim_in_redis, helpers.cooldowns, gallery.metrics)
-        self._pictures = AlertPictures(cluster, gallery, helpers.pictures)
+        self.learning = Learning(gallery)
+        pictures = AlertPictures(cluster, gallery, helpers.pictures)
+        self._alerter = Alerter(gallery, self.learning, pictures, helpers.redis)
         self._rereader = Rereader(cluster.settings, self.topic, helpers.rereading)
-        self._watched: WatchedFaces | None = None
+        self._replica: Replica | None = None
         self._held: deque[_Held] = deque()
         self._checked_to: dict[int, int] = {}
         self._rechecks = Rechecks()
 
     def wants_partitions(self) -> bool:
-        return self._gallery.replica is not None and self._gallery.is_ours()
+        return self._gallery.replica is not None and self.learning.has_started and self._gallery.is_ours()
 
     def open(self) -> None:
         self.outbox.connect()  # now, so that the first alert does not wait for it
-        self._alerter = Alerter(self._gallery, self._cooldowns, self._pictures, self.outbox)
+        self._alerter.open(self.outbox)
         self._held, self._checked_to, self._rechecks = deque(), {}, Rechecks()
         self._rereader.start({})
 
@@ -105,11 +103,11 @@ class SightingHandler(Handler):
 
     def poll(self, now: float) -> float:
         if not (self._held or self._rechecks or self._rereader.spans):
-            self._watched = None  # or it would keep a replaced replica's vectors in memory
+            self._replica = None  # or it would keep a replaced replica's vectors in memory
             return IDLE_SECONDS
-        watched, whole_at = self._view()
-        self._check_held(watched, whole_at, now)
-        self._check_again(watched, whole_at)
+        replica, whole_at = self._view()
+        self._check_held(replica, whole_at, now)
+        self._check_again(replica, whole_at)
         return _SHORT_POLL if self._held or self._rereader.spans else _POLL_WHILE_BEHIND
 
     def committable(self) -> dict[int, int]:
@@ -123,31 +121,36 @@ class SightingHandler(Handler):
         while self._held and self.wants_partitions() and (now := time.monotonic()) < deadline:
             time.sleep(self.poll(now))
 
-    def _view(self) -> tuple[WatchedFaces, float]:
-        """The watched faces, and the time before which they reflect every event."""
+    def _view(self) -> tuple[Replica, float]:
+        """The replica, and the time before which it reflects every event."""
         if (replica := self._gallery.replica) is None:
             raise Stale("the gallery is not in memory, so sightings wait in Kafka")
         whole_at = self._gallery.freshness.whole_at
-        if replica.watched is not self._watched:
-            self._watched = replica.watched
+        if replica is not self._replica:
+            self._replica = replica
             self._rechecks.distrust()
             self._rereader.distrust()
-        return replica.watched, whole_at if replica is self._gallery.replica else -inf
+        return replica, whole_at if replica is self._gallery.replica else -inf
 
-    def _check_held(self, watched: WatchedFaces, whole_at: float, now: float) -> None:
+    def _check_held(self, replica: Replica, whole_at: float, now: float) -> None:
+        watched = replica.watched
         due: list[_Held] = []
         excess = sum(held.size for held in self._held) - _MOST_HELD_BYTES
         grace = 0 if self._gallery.freshness.is_behind_since(now - _FAR_BEHIND_SECONDS) else GRACE_SECONDS
-        while self._held and (self._held[0].read_at <= max(whole_at, now - grace) or excess > 0):
+        # Half a rename would make a stranger of its person, so a sighting waits briefly for the other half too.
+        if is_half_done := watched.narrowed_at > whole_at:
+            self._gallery.freshness.want(watched.narrowed_at)
+        due_until = now - grace if is_half_done else max(whole_at, now - grace)
+        while self._held and (self._held[0].read_at <= due_until or excess > 0):
             due.append(self._held.popleft())
             excess -= due[-1].size
         final = [record for held in due if held.read_at <= whole_at for record in held.records]
         early = [record for held in due if held.read_at > whole_at for record in held.records]
         checked_at = time.monotonic()
         for batch in in_batches(final, _BATCH_BYTES):
-            self._alerter.check(batch, watched, self._behind_ms(whole_at))
+            self._alerter.check(batch, replica, self._behind_ms(whole_at))
         for batch in in_batches(early, _BATCH_BYTES):
-            self._gallery.metrics.sightings_behind.inc(self._alerter.check(batch, watched, self._behind_ms(whole_at)))
+            self._gallery.metrics.sightings_behind.inc(self._alerter.check(batch, replica, self._behind_ms(whole_at)))
         for records, read_at, _ in due:
             partition, end = records[0].partition, records[-1].offset + 1
             if (final_at := max(read_at, watched.narrowed_at)) > whole_at:
@@ -155,8 +158,9 @@ class SightingHandler(Handler):
                 self._gallery.freshness.want(final_at)
             self._checked_to[partition] = end
 
-    def _check_again(self, watched: WatchedFaces, whole_at: float) -> None:
+    def _check_again(self, replica: Replica, whole_at: float) -> None:
         """A part at a time, so that new sightings come first."""
+        watched = replica.watched
         if not self._rereader.spans and (due := self._rechecks.take_due(whole_at, watched.changed_at)):
             self._rereader.start(due)
         if not self._rereader.spans or self._rereader.read_at > whole_at:
@@ -165,7 +169,7 @@ class SightingHandler(Handler):
             spans, checked_at = dict(self._rereader.spans), time.monotonic()
             with self._rereader.next_records() as (records, since):
                 for batch in in_batches(records, _BATCH_BYTES):
-                    self._alerter.check(batch, watched, self._behind_ms(whole_at), since)
+                    self._alerter.check(batch, replica, self._behind_ms(whole_at), since)
             if (final_at := watched.narrowed_at) > whole_at:
                 for partition, end in {record.partition: record.offset + 1 for record in records}.items():
                     self._rechecks.put_back(partition, Span(spans[partition].start, end, final_at, checked_at))
@@ -175,6 +179,3 @@ class SightingHandler(Handler):
             return max(0, round((time.monotonic() - whole_at) * 1000))
         # A replica that has never been whole may lack anything since the gallery was created.
         return max(0, round(time.time() * 1000) - self._gallery.metadata.current().head.history.changes[0].time_ms)
-
-    def _claim_in_redis(self, claims: Sequence[Claim], cooldown_ms: int) -> list[Claim]:
-        return claim_alerts(self._gallery.metadata.current().store, claims, cooldown_ms, 2 * SIGHTINGS_RETENTION_MS)

@@ -31,6 +31,8 @@ const ACTIONS = {
   view_picture: "Viewed a picture",
   view_watchlists: "Viewed the watchlists",
   view_visitors: "Viewed unknown visitors",
+  add_rule: "Added a rule",
+  remove_rule: "Removed a rule",
   view_rejections: "Viewed rejections",
   view_audit: "Viewed the audit log",
 };
