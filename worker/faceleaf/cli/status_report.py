@@ -14,10 +14,10 @@ _UNITS = (("days", 86_400), ("h", 3600), ("min", 60))
 def lines(status: Status, now: float, changes_a_second: float | None = None) -> list[str]:
     settings = status.settings
     model = f", model {settings.model}" if settings.model else ""
-    pace = "" if changes_a_second is None else f", {changes_a_second:,.0f} changes a second"
+    rate = "" if changes_a_second is None else f", {changes_a_second:,.0f} changes a second"
     rows = [
         ("Gallery", f"{status.gallery}: {settings.dim} numbers, {settings.metric}{model}, {_threshold(settings)}"),
-        ("Faces", f"{status.faces:,}{pace}"),
+        ("Faces", f"{status.faces:,}{rate}"),
         ("Lag", f"{status.lag:,} {'record' if status.lag == 1 else 'records'}"),
         ("Index", _index(status, now)),
         ("Rebuild", _rebuild(status)),

@@ -14,7 +14,7 @@ from faceleaf import limits
 from faceleaf.client.replies import Replies
 from faceleaf.client.waiting import off_loop, pause
 from faceleaf.errors import TooLarge, Unavailable
-from faceleaf.kafka import Cluster, Headers, Outcome, PartitionCounts, Producer, open_producer
+from faceleaf.kafka import AckOrError, Cluster, Headers, PartitionCounts, Producer, open_producer
 from faceleaf.protocol import codec
 from faceleaf.protocol.gallery import Topics
 from faceleaf.settings import Settings
@@ -92,7 +92,7 @@ class Core:
         partition: int,
         key: bytes | None,
         headers: Headers,
-        done: Callable[[Outcome], None],
+        done: Callable[[AckOrError], None],
     ) -> None:
         """Returns once the record is queued. `done` hears of its fate, on another thread."""
         producer = self._producer or await off_loop(self.producer)

@@ -12,7 +12,7 @@ import msgspec
 
 from faceleaf.client.waiting import running_future
 from faceleaf.errors import FaceleafError, Stale, Timeout, Unavailable
-from faceleaf.kafka import Outcome, TopicPartition, is_final, read_partitions
+from faceleaf.kafka import AckOrError, TopicPartition, is_final, read_partitions
 from faceleaf.protocol import codec
 from faceleaf.protocol.gallery import Topics
 from faceleaf.protocol.replies import Failure
@@ -60,7 +60,7 @@ class Replies:
             self._resolve(correlation, Unavailable("the client was closed"))
         return future
 
-    def note_sent(self, correlation: bytes, outcome: Outcome) -> None:
+    def note_sent(self, correlation: bytes, outcome: AckOrError) -> None:
         if isinstance(outcome, FaceleafError):
             self._resolve(correlation, outcome)
 

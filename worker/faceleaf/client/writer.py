@@ -16,7 +16,7 @@ from faceleaf.client.callers import Caller
 from faceleaf.client.core import Core, check_size
 from faceleaf.client.waiting import off_loop, pause, result_of, running_future
 from faceleaf.errors import FaceleafError, Unavailable
-from faceleaf.kafka import Ack, Outcome, partition_for
+from faceleaf.kafka import Ack, AckOrError, partition_for
 from faceleaf.protocol import codec
 from faceleaf.protocol.events import Unwatch
 
@@ -105,7 +105,7 @@ class Writer:
         self._core = core
         self._on_failure = on_failure
         self._lock = Lock()
-        self._under_way: dict[_Route, set[Future[Outcome]]] = defaultdict(set)
+        self._under_way: dict[_Route, set[Future[AckOrError]]] = defaultdict(set)
         self._answered_at: dict[_Route, float] = defaultdict(float)
         self._acknowledged: dict[int, int] = {}  # the last offset, by partition
         self._after: dict[int, int] = {}
@@ -117,11 +117,11 @@ class Writer:
         with self._lock:
             return sorted(self._after.items())
 
-    def under_way(self) -> list[Future[Outcome]]:
+    def under_way(self) -> list[Future[AckOrError]]:
         with self._lock:
             return [future for futures in self._under_way.values() for future in futures]
 
-    async def send(self, record: Packed, caller: Caller) -> Future[Outcome]:
+    async def send(self, record: Packed, caller: Caller) -> Future[AckOrError]:
         if self.topic == self._core.topics.events:  # sightings need no order
             await self.let_clock_pass(record.route)
         future = running_future()
@@ -177,7 +177,7 @@ class Writer:
             self._acknowledged.clear()
         return True
 
-    def _done(self, future: Future[Outcome], route: _Route, caller: Caller | None, outcome: Outcome) -> None:
+    def _done(self, future: Future[AckOrError], route: _Route, caller: Caller | None, outcome: AckOrError) -> None:
         with self._lock:
             if future not in self._under_way[route]:  # its send was interrupted after the record was queued
                 return

@@ -11,7 +11,6 @@ from faceleaf.errors import FaceleafError, Unavailable
 from faceleaf.gateway.authentication import Sender
 from faceleaf.gateway.keys import now_ms
 from faceleaf.gateway.permissions import deciding_fields
-from faceleaf.gateway.sending import send
 from faceleaf.kafka import Producer
 from faceleaf.protocol.events import OPS, Erase, Event, Rename, Unwatch, Update, Upsert, Watch
 from faceleaf.protocol.gallery import Topics
@@ -51,7 +50,8 @@ class AuditLog:
         values = [msgspec.json.encode(record) for act in acts for record in _records(sender, act)]
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                await send(self._producer, topic, values, 0)
+                for sent in [self._producer.submit(topic, value, partition=0, wait=False) for value in values]:
+                    await asyncio.wrap_future(sent)
         except (FaceleafError, TimeoutError) as error:
             cause = str(error) or "Kafka did not confirm it in time; `faceleaf doctor` checks the topic"
             raise Unavailable(f"refused, since the audit record could not be written to {topic}: {cause}") from None

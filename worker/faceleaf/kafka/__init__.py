@@ -1,17 +1,17 @@
 """Kafka behind one small interface, with two back ends: librdkafka and kafka-python."""
 
 from faceleaf.kafka.backends import join_group, on_kafka_python, open_producer, read_partitions
-from faceleaf.kafka.cluster import Cluster
+from faceleaf.kafka.cluster import Cluster, PartitionCounts
 from faceleaf.kafka.consumer import Consumer, GroupMember
 from faceleaf.kafka.errors import Denied, KafkaFailure, MissingTopic, OffsetOutOfRange, Refused, is_final
-from faceleaf.kafka.partition_counts import PartitionCounts
-from faceleaf.kafka.producer import Outcome, Producer
+from faceleaf.kafka.producer import AckOrError, Producer
 from faceleaf.kafka.records import Ack, Acl, Headers, Record, Replicas, Topic, TopicPartition, in_batches, partition_for
 from faceleaf.kafka.shared_producer import Deliveries, SharedProducer
 from faceleaf.kafka.stalls import Stalls
 
 __all__ = [
     "Ack",
+    "AckOrError",
     "Acl",
     "Cluster",
     "Consumer",
@@ -22,7 +22,6 @@ __all__ = [
     "KafkaFailure",
     "MissingTopic",
     "OffsetOutOfRange",
-    "Outcome",
     "PartitionCounts",
     "Producer",
     "Record",

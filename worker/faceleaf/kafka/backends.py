@@ -3,15 +3,30 @@
 Each function connects before it returns, and raises a `KafkaFailure` that names the cause if it cannot.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from importlib import import_module
 from typing import Protocol, cast
 
 from faceleaf.kafka.consumer import Assignment, Consumer, ConsumerOptions, GroupMember, Offsets, OnAssign, OnRevoke
 from faceleaf.kafka.consumer import readers_group as readers_group
-from faceleaf.kafka.offsets import OffsetLookup
 from faceleaf.kafka.producer import Producer, ProducerOptions
 from faceleaf.settings import Settings
+
+# In place of a time, as in Kafka's ListOffsets request.
+LATEST = -1
+EARLIEST = -2
+
+
+class OffsetLookup(Protocol):
+    """Workers look up offsets so often that each back end does it itself. Safe to share between threads.
+
+    A call is one attempt, of about `timeouts.REQUEST` at most; `Cluster` retries.
+    """
+
+    def offsets(self, topic: str, times_ms: Mapping[int, int]) -> dict[int, int]:
+        """By partition: the first offset at that time or later, or a negative number if there is none."""
+
+    def close(self) -> None: ...
 
 
 class Backend(Protocol):

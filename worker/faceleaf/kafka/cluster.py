@@ -1,14 +1,16 @@
 """What Kafka knows about topics and offsets, and their administration."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from copy import copy
+from math import inf
+from threading import Thread
 from typing import TYPE_CHECKING, Self
 
 from faceleaf.errors import FaceleafError
 from faceleaf.kafka import errors, timeouts
-from faceleaf.kafka.backends import backend, on_kafka_python, read_partitions
-from faceleaf.kafka.offsets import EARLIEST, LATEST, OffsetLookup
+from faceleaf.kafka.backends import EARLIEST, LATEST, OffsetLookup, backend, on_kafka_python, read_partitions
 from faceleaf.kafka.reconnecting import Reconnecting
 from faceleaf.kafka.records import Acl, Replicas, Topic, TopicPartition
 from faceleaf.settings import Settings
@@ -157,3 +159,30 @@ class Cluster:
     def allow(self, principal: str, acls: list[Acl]) -> None:
         """From any host. ACLs that exist are left as they are."""
         self._administrator.call(lambda admin: admin.allow(principal, acls))
+
+
+class PartitionCounts:
+    """How many partitions topics have, for senders that choose among them. Safe to share between threads."""
+
+    def __init__(self, cluster: Callable[[], Cluster]) -> None:
+        """`cluster` gives the sender's own lasting connection."""
+        self._cluster = cluster
+        self._counts: dict[str, int] = {}
+        self._due: dict[str, float] = {}
+
+    def known(self, topic: str) -> int | None:
+        """The count that `look_up` last found. It never waits: an old count is looked up again in the background."""
+        if time.monotonic() >= self._due.get(topic, inf):
+            self._due[topic] = time.monotonic() + timeouts.CALL
+            Thread(target=self._refresh, args=[topic], name="faceleaf-partitions", daemon=True).start()
+        return self._counts.get(topic)
+
+    def look_up(self, topic: str) -> int:
+        """Waits for Kafka, and raises if the topic is missing or forbidden."""
+        self._counts[topic] = count = len(self._cluster().topic(topic).partitions)
+        self._due[topic] = time.monotonic() + timeouts.METADATA_AGE
+        return count
+
+    def _refresh(self, topic: str) -> None:
+        with suppress(FaceleafError):  # a send will report it
+            self.look_up(topic)

@@ -14,7 +14,7 @@ from faceleaf.errors import FaceleafError
 from faceleaf.kafka import whole_topic
 from faceleaf.kafka.backends import open_producer
 from faceleaf.kafka.cluster import Cluster
-from faceleaf.kafka.producer import Outcome
+from faceleaf.kafka.producer import AckOrError
 from faceleaf.kafka.records import NO_TOPIC_ID
 from faceleaf.protocol.erasures import ErasureRecord
 from faceleaf.protocol.gallery import Topics
@@ -64,7 +64,7 @@ def write(cluster: Cluster, salt: bytes, records: Iterable[ErasureRecord] = ()) 
     """Returns once Kafka holds them all. The salt goes first, since no record is of use without it."""
     topic, failures = Topics(cluster.settings.gallery).erasures, []
 
-    def note(outcome: Outcome) -> None:
+    def note(outcome: AckOrError) -> None:
         if isinstance(outcome, FaceleafError):
             failures.append(outcome)
 

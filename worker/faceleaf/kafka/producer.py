@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from queue import SimpleQueue
+from concurrent.futures import Future
 from threading import Condition
 from typing import NamedTuple, Self
 
@@ -12,7 +12,7 @@ from faceleaf.kafka import errors
 from faceleaf.kafka.records import Ack, Headers
 from faceleaf.settings import Settings
 
-Outcome = Ack | FaceleafError
+AckOrError = Ack | FaceleafError
 
 MOST_REQUEST_BYTES = 2**20
 BATCH_BYTES = 256 * 1024
@@ -32,7 +32,7 @@ class Outgoing(NamedTuple):
     key: bytes | None
     partition: int | None
     headers: Headers
-    done: Callable[[Outcome], None] | None
+    done: Callable[[AckOrError], None] | None
     size: int
     leading: Sequence[tuple[bytes, Headers]] = ()  # values that go just before it, and share its outcome
 
@@ -69,7 +69,7 @@ class Producer(ABC):
         key: bytes | None = None,
         partition: int | None = None,
         headers: Headers = (),
-        done: Callable[[Outcome], None] | None = None,
+        done: Callable[[AckOrError], None] | None = None,
         wait: bool = True,
     ) -> None:
         """Queue a record. Without a `partition`, the key's murmur2 hash picks one, or with no key any is taken.
@@ -84,22 +84,41 @@ class Producer(ABC):
         topic: str,
         partition: int | None,
         records: Sequence[tuple[bytes, Headers]],
-        done: Callable[[Outcome], None],
+        done: Callable[[AckOrError], None],
     ) -> None:
         """Like `send` without waiting, at a fraction of the cost: `done` hears only of the last of these values."""
         *leading, (value, headers) = records
         size = sum([len(value) for value, _ in records]) + _RECORD_OVERHEAD_BYTES * len(records)
         self._queue(Outgoing(topic, value, None, partition, headers, done, size, leading), wait=False)
 
+    def submit(
+        self,
+        topic: str,
+        value: bytes,
+        *,
+        key: bytes | None = None,
+        partition: int | None = None,
+        headers: Headers = (),
+        wait: bool = True,
+    ) -> Future[Ack]:
+        """Like `send`, with a future for Kafka's answer. Cancelling it does not take the record back."""
+        future = Future[Ack]()
+        future.set_running_or_notify_cancel()
+
+        def done(outcome: AckOrError) -> None:
+            if isinstance(outcome, Ack):
+                future.set_result(outcome)
+            else:
+                future.set_exception(outcome)
+
+        self.send(topic, value, key=key, partition=partition, headers=headers, done=done, wait=wait)
+        return future
+
     def deliver(
         self, topic: str, value: bytes, *, key: bytes | None = None, partition: int | None = None, headers: Headers = ()
     ) -> Ack:
         """Send one record and wait for Kafka's answer. Raises its failure."""
-        outcomes = SimpleQueue[Outcome]()
-        self.send(topic, value, key=key, partition=partition, headers=headers, done=outcomes.put)
-        if isinstance(outcome := outcomes.get(), FaceleafError):
-            raise outcome
-        return outcome
+        return self.submit(topic, value, key=key, partition=partition, headers=headers).result()
 
     def flush(self, seconds: float | None = None) -> bool:
         """Wait until no record is without its outcome, and say whether that came about."""
@@ -126,7 +145,7 @@ class Producer(ABC):
         else:
             self._send(record)
 
-    def _finish(self, record: Outgoing, outcome: Outcome) -> None:
+    def _finish(self, record: Outgoing, outcome: AckOrError) -> None:
         try:
             if record.done:
                 record.done(outcome)

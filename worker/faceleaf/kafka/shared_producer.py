@@ -7,7 +7,7 @@ from typing import Self
 
 from faceleaf.errors import FaceleafError, Unavailable
 from faceleaf.kafka.backends import open_producer
-from faceleaf.kafka.producer import Outcome, Producer
+from faceleaf.kafka.producer import AckOrError, Producer
 from faceleaf.kafka.records import Headers
 from faceleaf.settings import Settings
 
@@ -87,7 +87,7 @@ class Deliveries:
     def _has_settled(self, count: int) -> bool:
         return next(iter(self._unconfirmed), self.sent) >= count
 
-    def _note(self, number: int, outcome: Outcome) -> None:
+    def _note(self, number: int, outcome: AckOrError) -> None:
         with self._progress:
             if isinstance(outcome, FaceleafError):
                 self._failure = self._failure or outcome

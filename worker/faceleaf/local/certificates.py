@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from faceleaf.errors import SetupError
 from faceleaf.local.fetch import program
 from faceleaf.local.ports import HOST
-from faceleaf.local.private_files import write_private
+from faceleaf.local.server import write_private
 
 # Its own configuration, since a system's adds extensions. Python 3.13 checks the key usages and identifiers.
 _CONFIGURATION = f"""

@@ -15,9 +15,8 @@ from faceleaf.errors import SetupError
 from faceleaf.local import certificates
 from faceleaf.local.kafka_server import KafkaServer
 from faceleaf.local.ports import HOST, free_port
-from faceleaf.local.private_files import write_private
 from faceleaf.local.redis_server import RedisServer
-from faceleaf.local.server import Server, start_together
+from faceleaf.local.server import Server, start_together, write_private
 
 ACCOUNTS = ("admin", "worker", "gateway", "app")
 _PLAIN_LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule"

@@ -13,7 +13,6 @@ from filelock import FileLock, Timeout
 from faceleaf.errors import SetupError, Unavailable
 from faceleaf.local.child import Child
 from faceleaf.local.ports import free_port, require_free
-from faceleaf.local.private_files import open_private, write_private
 
 _START_SECONDS = 180
 
@@ -94,7 +93,7 @@ class Server(ABC):
         write_private(self.directory / name, text)
 
     def _spawn(self, command: Sequence[str | Path]) -> Child:
-        with open(self.log, "ab", opener=open_private) as log:
+        with open(self.log, "ab", opener=_open_private) as log:
             self._log_start = log.tell()
             environment = os.environ | {"LC_ALL": self._locale}
             self._child = Child(command, cwd=self.directory, env=environment, stdout=log, stderr=log, umask=0o077)
@@ -129,3 +128,14 @@ def start_together(servers: Sequence[Server]) -> None:
         for server in idle:
             server.kill()
         raise
+
+
+def _open_private(path: str, flags: int) -> int:
+    """An `opener` for `open`, so that only the owner may read the file."""
+    return os.open(path, flags, 0o600)
+
+
+def write_private(path: Path, text: str) -> None:
+    with open(path, "w", encoding="utf-8", opener=_open_private) as file:
+        os.fchmod(file.fileno(), 0o600)  # it may have been there before
+        file.write(text)

@@ -81,8 +81,8 @@ def _draw(readings: Iterator["Status | FaceleafError"]) -> None:
             if isinstance(reading, FaceleafError):
                 last, lines = None, [printable(reading)]
             else:
-                pace = max(0, (reading.changes - last[1]) / (now - last[0])) if last else None
-                last, lines = (now, reading.changes), status_report.lines(reading, now, pace)
+                rate = max(0, (reading.changes - last[1]) / (now - last[0])) if last else None
+                last, lines = (now, reading.changes), status_report.lines(reading, now, rate)
             view = "\n".join([time.strftime("%X"), *lines])
             if live.console.is_interactive:
                 live.update(Text(view), refresh=True)

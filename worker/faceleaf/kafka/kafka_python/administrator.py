@@ -18,9 +18,9 @@ from kafka.errors import SecurityDisabledError, TopicAlreadyExistsError, Unknown
 
 from faceleaf.errors import FaceleafError, SetupError
 from faceleaf.kafka import errors
+from faceleaf.kafka.backends import EARLIEST, LATEST
 from faceleaf.kafka.kafka_python.connection import connect, translate, translated
 from faceleaf.kafka.kafka_python.repairs import Network
-from faceleaf.kafka.offsets import EARLIEST, LATEST
 from faceleaf.kafka.records import NO_TOPIC_ID, Acl, Replicas, Topic
 from faceleaf.settings import Settings
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from faceleaf import limits
 from faceleaf.errors import FaceleafError, Overloaded, Unavailable
-from faceleaf.kafka import Cluster, Headers, Outcome, Producer
+from faceleaf.kafka import AckOrError, Cluster, Headers, Producer
 from faceleaf.protocol import codec
 from faceleaf.protocol.replies import Failure
 from faceleaf.query.failures import failure_of
@@ -111,7 +111,7 @@ class Replier:
         self._unaddressed.append(_Unaddressed(topic, partition, replies, size))
         self.lookup_wanted.set()
 
-    def _note(self, replies: int, outcome: Outcome) -> None:
+    def _note(self, replies: int, outcome: AckOrError) -> None:
         if isinstance(outcome, FaceleafError):
             self._undelivered.inc(replies)
             if not isinstance(outcome, Unavailable | Overloaded):  # a reply topic may have been deleted

@@ -16,7 +16,7 @@ from msgspec import Raw, Struct
 
 from faceleaf import limits
 from faceleaf.errors import FaceleafError
-from faceleaf.kafka import Outcome, Producer
+from faceleaf.kafka import AckOrError, Producer
 from faceleaf.protocol import codec
 from faceleaf.protocol.replies import Answer, Failure, Fault
 from faceleaf.query.failures import failure_of
@@ -134,7 +134,7 @@ class PartialSender:
             return Failure(Fault(answer.error.code, f"slice {self._part}: {answer.error.message}"))
         return answer
 
-    def _note(self, outcome: Outcome) -> None:
+    def _note(self, outcome: AckOrError) -> None:
         if isinstance(outcome, FaceleafError):
             self._undelivered.inc()
 
