@@ -39,19 +39,27 @@ def _entry(method, path, operation, used):
             "required": [name for name, each in query.items() if each["required"]],
         }
         lines.append(f"- Query: {_fields(shape, used)}")
-    bodies = operation.get("requestBody", {}).get("content", {})
+    bodies = _content(operation.get("requestBody", {}))
     if body := bodies.get("application/json"):
-        lines.append(f"- Body: {_type(body['schema'], used)}")
+        lines.append(f"- Body: {_shapes(body, used)}")
     if form := bodies.get("multipart/form-data"):
         lines.append(f"- Multipart form: {_fields(form['schema'], used)}")
     status, success = next(iter(operation["responses"].items()))
     answers = [
-        _type(answer["schema"], used) if media == "application/json" else f"`{media}`"
-        for media, answer in success.get("content", {}).items()
+        _shapes(answer, used) if media == "application/json" else f"`{media}`"
+        for media, answer in _content(success).items()
     ]
     lines.append(f"- Returns {status}: {' or '.join(answers) or 'no body'}")
     text = f"{operation['summary']} {operation['description']}".replace("\n", " ").replace("  ", " ")
     return "\n\n".join([f"### {method.upper()} {path}", text, "\n".join(lines)])
+
+
+def _content(body):
+    return body.get("content", {}) | body.get("x-content", {})
+
+
+def _shapes(content, used):
+    return _type({"anyOf": content["x-shapes"]} if "x-shapes" in content else content["schema"], used)
 
 
 def _fields(shape, used):
@@ -59,16 +67,22 @@ def _fields(shape, used):
         default = "" if schema.get("default") in (None, [], {}) else f", default {json.dumps(schema['default'])}"
         if name not in shape.get("required", ()):
             return f"`{name}` ({_type(schema, used)}{default})"
-        return f"**`{name}`** ({_type(schema, used)}{' or null' if _NULL in schema.get('anyOf', ()) else ''})"
+        return f"**`{name}`** ({_type(schema, used)}{' or null' if _may_be_null(schema) else ''})"
 
     return ", ".join(field(name, schema) for name, schema in shape["properties"].items())
+
+
+def _may_be_null(schema):
+    return _NULL in schema.get("anyOf", ()) or "null" in schema.get("type", ())
 
 
 def _type(schema, used):
     """In words. Each object that it names is added to `used`, with its fields."""
     if name := schema.get("$ref", "").rpartition("/")[2]:
+        shape = DOCUMENT["components"]["schemas"][name]
+        if "properties" not in shape:
+            return _type(shape, used)
         if name not in used:
-            shape = DOCUMENT["components"]["schemas"][name]
             used[name] = " ".join([*shape.get("description", "").split(), _fields(shape, used)])
         return name
     if "anyOf" in schema:
@@ -79,8 +93,6 @@ def _type(schema, used):
         return " or ".join(f'`"{choice}"`' for choice in schema["enum"] if choice is not None)
     if schema.get("format") == "binary":
         return "file"
-    if schema.get("type") == "array":
-        entries = schema.get("prefixItems") or [schema.get("items", {})]
-        return f"[{', '.join(_type(entry, used) for entry in entries)}]"
-    kinds = schema.get("type", "any")
-    return " or ".join(kind for kind in ([kinds] if isinstance(kinds, str) else kinds) if kind != "null")
+    kind = schema.get("type", "any")
+    kind = kind if isinstance(kind, str) else kind[0]
+    return f"[{_type(schema.get('items', {}), used)}]" if kind == "array" else kind

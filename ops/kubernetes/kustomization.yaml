@@ -6,6 +6,8 @@ resources: [ingest.yaml, search.yaml, gateway.yaml]
 patches:
   - path: worker.yaml
     target: {kind: Deployment, labelSelector: app.kubernetes.io/component!=gateway}
+  # Behind an ingress that ends TLS:
+  # - path: behind-ingress.yaml
 labels:
   - pairs: {app.kubernetes.io/name: faceleaf}
     includeSelectors: true

@@ -13,7 +13,7 @@ from threading import Event, Thread
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, validators
 
 from faceleaf.gateway import keys
 from faceleaf.local import Child
@@ -22,6 +22,17 @@ from tests.harness.worker import FACELEAF
 
 STREAM = {"Accept": "text/event-stream"}
 _WITH_LIMITS = "from faceleaf.gateway import limits; vars(limits).update({}); import faceleaf.__main__"
+
+
+def _type_or_its_other_spelling(validator, kinds, value, schema):
+    """As the document says in words, an integer may be sent for an id or a name, and base64 for a vector."""
+    if not (
+        (type(value) is int and "string" in kinds) or (type(value) is str and "base64" in schema.get("description", ""))
+    ):
+        yield from Draft202012Validator.VALIDATORS["type"](validator, kinds, value, schema)
+
+
+_RequestValidator = validators.extend(Draft202012Validator, {"type": _type_or_its_other_spelling})
 
 
 class Key(NamedTuple):
@@ -139,22 +150,21 @@ class GatewayProcess(Child):
             described = self.openapi["components"]["responses"][str(answer.status)]
         else:
             self.succeeded.add(operation["operationId"])
-            assert query.keys() <= {parameter["name"] for parameter in operation["parameters"]} or "photo" in str(
-                operation
-            )
-            if (
-                isinstance(body, dict | list)
-                and "photo" not in body
-                and not any(word in answer.body for word in (b'"code"', b'"error"'))
-            ):
-                self._validate(body, operation["requestBody"]["content"]["application/json"]["schema"])
+            declared = operation.get("requestBody", {})
+            bodies = declared.get("content", {}) | declared.get("x-content", {})
+            form = bodies.get("multipart/form-data", {}).get("schema", {}).get("properties", {})
+            assert query.keys() <= {*form, *(parameter["name"] for parameter in operation["parameters"])}
+            is_whole = not any(word in answer.body for word in (b'"code"', b'"error"'))
+            if isinstance(body, dict | list) and "photo" not in body and is_whole:
+                self._validate(_RequestValidator, body, bodies["application/json"])
         if answer.body:
-            schema = described["content"][answer.headers["content-type"]]["schema"]
+            content = described["content"][answer.headers["content-type"]]
             if answer.headers["content-type"] == "application/json":
-                self._validate(answer.json, schema)
+                self._validate(Draft202012Validator, answer.json, content)
 
-    def _validate(self, value, schema):
-        Draft202012Validator(schema | {"components": self.openapi["components"]}).validate(value)
+    def _validate(self, validator, value, content):
+        schema = {"anyOf": content["x-shapes"]} if "x-shapes" in content else content["schema"]
+        validator(schema | {"components": self.openapi["components"]}).validate(value)
 
 
 def _succeeded(answer):

@@ -149,6 +149,21 @@ def test_the_gateways_pod_serves_tls_on_the_port_that_is_probed(manifests, tmp_p
     assert by_kind["Service"]["selector"] == template["metadata"]["labels"]
 
 
+def test_behind_an_ingress_the_service_and_the_pod_speak_plain_http(tmp_path):
+    folder = shutil.copytree(OPS / "kubernetes", tmp_path / "kubernetes")
+    listing = folder / "kustomization.yaml"
+    listing.write_text(listing.read_text().replace("# - path: behind-ingress.yaml", "- path: behind-ingress.yaml"))
+    built = yaml.safe_load_all(run(program("kustomize", "kustomize>=5"), "build", folder))
+    by_kind = {each["kind"]: each["spec"] for each in built if each["metadata"]["name"] == "faceleaf-gateway"}
+    assert not re.search("https|tls|443", str(by_kind), re.IGNORECASE)
+    (container,) = by_kind["Deployment"]["template"]["spec"]["containers"]
+    options = gateway.command.make_context("gateway", container["args"][1:]).params
+    check_listener(Listener(options["host"], options["port"]), options["host"], options["behind_proxy"])
+    assert container["ports"] == [{"name": "http", "containerPort": options["port"]}]
+    assert by_kind["Service"]["ports"] == [{"name": "http", "port": 80, "targetPort": "http"}]
+    assert container["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": "http", "scheme": "HTTP"}
+
+
 def test_no_builder_shares_a_memory_limit_with_searches(manifests):
     """Under cgroup v2, one process over a container's limit gets them all killed."""
     pods = [manifest["spec"]["template"]["spec"] for manifest in manifests if manifest["kind"] == "Deployment"]

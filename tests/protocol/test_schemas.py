@@ -128,7 +128,8 @@ def test_each_schema_is_valid(name):
 def test_schema_and_code_have_the_same_fields(reference, struct):
     schema, fields = definition(reference), msgspec.structs.fields(struct)
     assert schema["properties"].keys() - {"op"} == {field.name for field in fields} - {"op"}
-    always = {field.name for field in fields if field.required or reference in SENT}
+    has_all = reference in SENT and not struct.__struct_config__.omit_defaults
+    always = {field.name for field in fields if field.required or has_all}
     assert set(schema.get("required", ())) - {"op"} == always
 
 

@@ -34,5 +34,5 @@ def api(gallery, key, models_folder):
 @pytest.fixture(scope="package")
 def other(gallery, api):
     """A second gateway beside the first."""
-    with GatewayProcess(gallery, "--behind-proxy") as gateway:
+    with GatewayProcess(gallery, "--behind-proxy", "--address-header", "X-Forwarded-For") as gateway:
         yield gateway

@@ -15,6 +15,7 @@ from tests.gateway.api.calls import (
     new_person,
     vector,
 )
+from tests.harness import wait_for
 
 
 def test_events_are_answered_once_they_took_effect_with_each_refusal_in_its_place(api, key):
@@ -29,6 +30,27 @@ def test_events_are_answered_once_they_took_effect_with_each_refusal_in_its_plac
     assert api.post("search", key.search, {"vector": good["vector"]})["matches"][0]["id"] == "77"
     listed = api.get("rejections", key.monitor, limit=1)["rejections"]
     assert [(each["code"], each["id"]) for each in listed] == [("conflict", named["id"])]
+
+
+def test_a_bad_sighting_is_listed_with_its_camera_and_key(api, key, gallery):
+    gallery.send({"id": "by-kafka", "vector": [1], "camera": "hall"}, topic=gallery.topics.sightings)
+    api.post("sightings", key.camera, [{"id": "short", "vector": [1], "camera": "gate"}])
+    api.call("POST", "sightings", key.camera, b"\xff\xd8\xff, but no JPEG", camera="yard")
+    api.call("POST", "sightings", key.camera, b"{")
+    expected = {
+        ("bad_vector", "hall", None),
+        ("bad_vector", "gate", key.camera.name),
+        ("malformed", "yard", key.camera.name),
+        ("malformed", None, key.camera.name),
+    }
+
+    def listed():
+        page = api.get("rejections", key.monitor)["rejections"]
+        return {(each["code"], each.get("camera"), each.get("key")) for each in page}
+
+    wait_for(lambda: len(listed() & expected) == len(expected), seconds=30, every=0.2)
+    printed = gallery.run("rejected", "--since", "1h", "--seconds", "0").stdout
+    assert f"id short, camera gate, key {key.camera.name}, {gallery.topics.sightings} over HTTP" in printed
 
 
 def test_callers_at_once_each_get_their_own_refusals(api, key):

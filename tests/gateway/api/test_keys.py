@@ -70,7 +70,7 @@ def test_revoking_a_key_ends_its_sign_ins_and_streams(api, gallery):
 
 @pytest.mark.parametrize("path", ["events", "sightings", "search"])
 def test_revoking_a_key_fails_a_request_whose_body_is_still_arriving(other, gallery, path):
-    doomed, address = add_key(gallery, "manage"), {"X-Forwarded-For": secrets.token_hex(4)}
+    doomed, address = add_key(gallery, "manage"), {"X-Forwarded-For": f"2001:db8:{secrets.token_hex(2)}::1"}
     other.get("", doomed)
 
     def body():
@@ -96,3 +96,18 @@ def test_wrong_keys_are_limited_by_address_and_lock_out_no_right_one(other, key)
     just_signed_in = sign_in(other, key.monitor) | {"X-Forwarded-For": "192.0.2.1"}
     assert other.call("GET", "/v1/session", headers=just_signed_in).status == 200
     assert attempt("192.0.2.2", Key("", "flk_wrong")).status == 401
+
+
+@pytest.mark.parametrize("address", ["192.0.2.9", "[2001:db8::9]"])
+def test_a_port_that_a_proxy_adds_to_an_address_lifts_no_limit(other, address):
+    forwarded = ({"X-Forwarded-For": f"{address}:{port}"} for port in range(5000, 5010 + limits.FAILURES_AT_ONCE))
+    assert 429 in {other.call("GET", "/v1/galleries", Key("", "flk_wrong"), headers=each).status for each in forwarded}
+
+
+def test_the_cookie_is_secure_unless_the_page_is_plain_http_on_loopback(api, other, key):
+    def is_secure(gateway, **origin):
+        answer = gateway.call("POST", "/v1/session", body={"key": key.search.secret}, headers=CONSOLE | origin)
+        return "Secure" in answer.headers["set-cookie"]
+
+    assert is_secure(api, Origin="https://faces.example") and is_secure(other)
+    assert not is_secure(api) and not is_secure(other, Origin="http://127.0.0.1:8464")

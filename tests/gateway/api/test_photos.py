@@ -113,7 +113,8 @@ def test_unusable_uploads(api, key):
 def test_vectors_are_served_while_photos_are_stuck_and_a_crashed_reader_is_replaced(api, key):
     blank = form([("blank.png", as_png(Image.new("L", (64, 64))))])
     api.post("search", key.search, **blank)
-    (reader,) = [child for child in psutil.Process(api.pid).children() if "spawn_main" in str(child.cmdline())]
+    running = [child for child in psutil.Process(api.pid).children() if child.status() != psutil.STATUS_ZOMBIE]
+    (reader,) = [child for child in running if "spawn_main" in str(child.cmdline())]
     reader.suspend()
     with ThreadPoolExecutor(limits.PHOTO_REQUESTS[1] + 1) as pool:
         uploads = [pool.submit(api.call, "POST", "search", key.search, **blank) for _ in range(pool._max_workers)]

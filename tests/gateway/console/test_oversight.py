@@ -16,11 +16,12 @@ def test_health_rejections_and_the_audit_log(desk, gallery, client, manager):
     desk.go("Rejections")
     desk.sees("newest first")
     expect(desk.main.get_by_role("table").or_(desk.main.get_by_text("Nothing was refused"))).to_be_visible()
-    gallery.send({"id": MARKUP, "vector": [1, 2], "model": "sface"})
+    gallery.send({"id": MARKUP, "vector": [1, 2], "model": "sface", "camera": "back-door"})
     client.catch_up()
     client.sync()
     desk.press("Refresh")
     expect(desk.main.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("of the wrong size")
+    desk.sees("back-door")
     desk.check_layout("rejections")
 
     store(client, who := f"Jo {MARKUP}")

@@ -37,3 +37,14 @@ def test_a_key_gets_only_the_screens_of_its_scopes(new_desk, gallery):
         expect(new_desk.menu.get_by_role("link")).to_have_text(screens)
         new_desk.press("Sign out")
         expect(new_desk.page.get_by_label("Your key")).to_be_visible()
+
+
+def test_a_proxys_refusal_names_the_proxy(new_desk):
+    desk = new_desk
+    desk.page.goto(desk.url)
+    for status, cause in ((413, "client_max_body_size"), (401, "its own password")):
+        desk.page.get_by_label("Your key").fill("any")
+        page = {"status": status, "content_type": "text/html", "body": "<h1>nginx</h1>"}
+        desk.page.route("**/v1/session", lambda route, _request, page=page: route.fulfill(**page))
+        desk.page.keyboard.press("Enter")
+        desk.sees(cause)

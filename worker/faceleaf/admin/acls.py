@@ -93,6 +93,7 @@ def roles(gallery: str) -> dict[str, Role]:
             read_replies,
             Acl("Read", [names.webhook_group("")], "group", prefixed=True),
             Acl("Write", [SESSIONS_TOPIC, names.events, names.search, names.sightings, names.audit, names.settings]),
+            Acl("Write", [names.rejected]),
             describe_configs,
         ),
         "key-admin": role(

@@ -16,13 +16,14 @@ from starlette.routing import Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from faceleaf.errors import BadField, FaceleafError, NotFound
+from faceleaf.errors import BadField, BadInput, FaceleafError, Malformed, NotFound
 from faceleaf.gateway import bodies, routes
 from faceleaf.gateway.bodies import BodyReader
 from faceleaf.gateway.endpoints import Call, Endpoint, json_response
 from faceleaf.gateway.errors import RateLimited, Unauthorized, WrongMethod, no_gallery, status_of
 from faceleaf.gateway.gateway import Gateway
 from faceleaf.gateway.permissions import require
+from faceleaf.protocol.events import Refused
 from faceleaf.protocol.replies import Failure
 from faceleaf.settings import GALLERY_NAME
 from faceleaf.telemetry.logs import log_fault
@@ -63,7 +64,7 @@ class _Resource:
             call = Call(self._gateway, request)
             if not declared.is_open:
                 await _admit(call, declared, held)
-            answer = await declared.handler(call, **await _arguments(call, declared, held))
+            answer = await _handle(call, declared, held)
         return answer if isinstance(answer, Response) else json_response(answer, declared.status)
 
 
@@ -80,6 +81,20 @@ async def _admit(call: Call, declared: Endpoint, held: ExitStack) -> None:
         call.gallery = await gateway.galleries.get(name)
 
 
+async def _handle(call: Call, declared: Endpoint, held: ExitStack) -> Any:
+    arguments: dict[str, Any] = {}
+    try:
+        arguments = await _arguments(call, declared, held)
+        return await declared.handler(call, **arguments)
+    except BadInput as error:
+        if declared.writes:
+            form = getattr(arguments.get("body"), "form", None)
+            camera = getattr(form, "camera", None) or call.request.query_params.get("camera")
+            cause = Malformed(str(error)) if type(error) is BadInput else error  # the protocol has no `bad_input`
+            call.list_refused(declared.writes, [Refused.of({"camera": camera}, 0, 0, cause)])
+        raise
+
+
 async def _arguments(call: Call, declared: Endpoint, held: ExitStack) -> dict[str, Any]:
     """Returns the handler's `query` and `body`. Whatever the caller gave is either in them or refused."""
     gateway, reader = call.gateway, BodyReader(call.request)
@@ -91,18 +106,17 @@ async def _arguments(call: Call, declared: Endpoint, held: ExitStack) -> dict[st
 
     arguments: dict[str, Any] = {}
     shape, query = declared.body, bodies.query_of(call.request)
-    if declared.form and not (shape or declared.messages):
+    if declared.form and not shape:
         raise BadField(f"send a photo {bodies.HOW_TO_SEND_A_PHOTO}; vectors go to /events")
     if declared.query:
         arguments["query"] = bodies.from_text(query, declared.query)
     elif query and not declared.is_open:
-        place = "; its fields go in the body" if shape or declared.messages else ""
+        place = "; its fields go in the body" if shape else ""
         raise BadField(f"the query has `{query[0][0]}`, but this request takes no query{place}")
     if shape:
-        body = await reader.read(declared.most_bytes)
-        arguments["body"] = await call.decoded(body, lambda body: bodies.as_shape(body, shape))
-    elif declared.messages:
-        arguments["body"] = await reader.read(declared.most_bytes)
+        body = arguments["body"] = await reader.read(declared.most_bytes)
+        if not declared.messages:
+            arguments["body"] = await call.decoded(body, lambda body: bodies.as_shape(body, shape))
     return arguments
 
 

@@ -1,6 +1,7 @@
 """Who sent a request: the key in its header, or the one that its cookie was signed in with."""
 
 import ipaddress
+import re
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,9 +14,13 @@ from faceleaf.gateway import limits
 from faceleaf.gateway.errors import Forbidden, RateLimited, Unauthorized
 from faceleaf.gateway.keys import UNREADABLE, Key, Keyring, digest_of
 from faceleaf.gateway.throttles import Threads, TokenBuckets
+from faceleaf.settings import is_loopback
 
 COOKIE = "faceleaf_session"
 CONSOLE_HEADER = "X-Faceleaf-Console"
+KEY_HEADER = "X-API-Key"  # for callers whose Authorization header a proxy takes
+_TLS_COOKIE = f"__Host-{COOKIE}"  # the prefix has browsers refuse a cookie of this name from any other host
+_LOOPBACK_ORIGIN = re.compile(r"http://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?")
 
 
 class Sender(NamedTuple):
@@ -27,25 +32,28 @@ class Sender(NamedTuple):
 class Authenticator:
     """Admits requests, and limits each key's rate and each address's failures."""
 
-    def __init__(self, keyring: Keyring, threads: Threads, rate: float, is_behind_proxy: bool) -> None:
+    def __init__(
+        self, keyring: Keyring, threads: Threads, rate: float, is_behind_proxy: bool, address_header: str | None
+    ) -> None:
         self._keyring, self._threads = keyring, threads
         self._rate, self._is_behind_proxy = rate, is_behind_proxy
+        self._address_header = address_header
         self._requests = TokenBuckets(max(1, 2 * rate), rate)
         self._failures = TokenBuckets(limits.FAILURES_AT_ONCE, limits.FAILURES_A_SECOND)
         self._sign_ins = TokenBuckets(limits.SIGN_INS_AT_ONCE, limits.SIGN_INS_A_SECOND)
 
     async def sender_of(self, request: Request) -> Sender:
         address = self._address(request)
-        if (header := request.headers.get("authorization")) is not None:
-            scheme, _, secret = header.partition(" ")
-            digest = digest_of(secret.strip()) if scheme.lower() == "bearer" else ""
-            sender = Sender(await self._find(self._keyring.key, digest, address), address)
-        elif cookie := request.cookies.get(self._cookie_name(request)):
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        if (secret := bearer if scheme.lower() == "bearer" else request.headers.get(KEY_HEADER)) is not None:
+            sender = Sender(await self._find(self._keyring.key, digest_of(secret.strip()), address), address)
+        elif cookie := self._cookie(request):
             refuse_other_sites(request)
             digest = digest_of(cookie)
             sender = Sender(await self._find(self._keyring.key_of_session, digest, address), address, digest)
         else:
-            raise Unauthorized("send a key, as `Authorization: Bearer KEY`; `faceleaf key add` makes one")
+            other = f", or as `{KEY_HEADER}: KEY` if a proxy needs that header" if scheme else ""
+            raise Unauthorized(f"send a key, as `Authorization: Bearer KEY`{other}; `faceleaf key add` makes one")
         if not self._requests.take(sender.key.digest, time.monotonic()):
             raise RateLimited(
                 f"a key may send {self._rate:g} requests a second; an array counts as one", 1 / self._rate
@@ -70,7 +78,7 @@ class Authenticator:
 
     def set_cookie(self, request: Request, response: Response, value: str) -> None:
         """An empty value removes it."""
-        name, seconds = self._cookie_name(request), limits.SESSION_SECONDS if value else 0
+        name, seconds = _TLS_COOKIE if self._is_over_tls(request) else COOKIE, limits.SESSION_SECONDS if value else 0
         response.set_cookie(name, value, seconds, secure=name != COOKIE, httponly=True, samesite="strict")
 
     async def _find(self, look_up: Callable[[str], Key | None], digest: str, address: str) -> Key:
@@ -89,14 +97,25 @@ class Authenticator:
         raise Unauthorized("the key is wrong or revoked, or the sign-in has ended")
 
     def _address(self, request: Request) -> str:
-        if self._is_behind_proxy and (forwarded := request.headers.getlist("x-forwarded-for")):
-            return forwarded[-1].rpartition(",")[2].strip()[:64]  # the proxy wrote the last, and the caller any other
+        """A header counts only if it was named, since a proxy that does not write it passes on the caller's own."""
+        if self._address_header and (forwarded := request.headers.getlist(self._address_header)):
+            last = forwarded[-1].rpartition(",")[2].strip()  # the proxy wrote the last, and the caller any other
+            if address := _without_port(last):
+                return address
         return request.client.host if request.client else ""
 
-    def _cookie_name(self, request: Request) -> str:
-        """Over TLS, the prefix has browsers refuse a cookie of this name from any other host."""
-        is_proxied = self._is_behind_proxy and request.url.hostname not in ("localhost", "127.0.0.1", "::1")
-        return f"__Host-{COOKIE}" if is_proxied or request.scope["scheme"] == "https" else COOKIE
+    def _is_over_tls(self, request: Request) -> bool:
+        """A proxy may hide its TLS, but a browser's Origin shows it. Safari drops a Secure cookie on plain loopback."""
+        origin = request.headers.get("origin", "")
+        if request.scope["scheme"] == "https" or origin.startswith("https://"):
+            return True
+        return self._is_behind_proxy and not _LOOPBACK_ORIGIN.fullmatch(origin)
+
+    def _cookie(self, request: Request) -> str | None:
+        """Another host can set the plain cookie, so that counts only where the gateway may have set it."""
+        is_proxied = self._is_behind_proxy and not is_loopback(request.url.hostname or "")
+        may_be_plain = not is_proxied and request.scope["scheme"] != "https"
+        return request.cookies.get(_TLS_COOKIE) or (request.cookies.get(COOKIE) if may_be_plain else None)
 
 
 def refuse_other_sites(request: Request) -> None:
@@ -105,6 +124,15 @@ def refuse_other_sites(request: Request) -> None:
         raise Forbidden("a sign-in counts only on the console's own pages")
     if request.method not in ("GET", "HEAD") and CONSOLE_HEADER not in request.headers:
         raise Forbidden(f"signing in, and any change made while signed in, needs the header {CONSOLE_HEADER}")
+
+
+def _without_port(text: str) -> str | None:
+    """Returns the IP address in `1.2.3.4`, `1.2.3.4:80`, `::1` or `[::1]:80`."""
+    with_port = re.fullmatch(r"\[(.+)\](?::[0-9]+)?|([0-9.]+):[0-9]+", text)
+    try:
+        return str(ipaddress.ip_address((with_port[1] or with_port[2] if with_port else text).partition("%")[0]))
+    except ValueError:
+        return None
 
 
 def _network(address: str) -> str:

@@ -152,7 +152,10 @@ def _is_photo_body(start: bytes) -> bool:
         return True
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         given = msgspec.json.decode(start, type=_PhotoOrVector)
-        return bool(given.photo) and not given.vector  # a sighting may have fields of its sender's own
+        return bool(given.photo) and bytes(given.vector) in (
+            b"",
+            b"null",
+        )  # a sighting may have fields of its sender's own
     return False
 
 

@@ -1,9 +1,9 @@
 """How an endpoint is declared. The router and the OpenAPI document are both made from these declarations."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from types import UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 from starlette.requests import Request
@@ -19,6 +19,8 @@ from faceleaf.gateway.errors import Unauthorized
 from faceleaf.gateway.galleries import Gallery
 from faceleaf.gateway.gateway import Gateway
 from faceleaf.gateway.keys import Scope
+from faceleaf.gateway.rejections import list_refused
+from faceleaf.protocol.events import Refused
 
 Shape = TypeVar("Shape")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
@@ -42,10 +44,13 @@ class Endpoint:
     handler: Callable[..., Awaitable[Any]]
     scopes: tuple[Scope, ...]
     query: type[Fields] | None
-    body: type[Fields] | None
+    body: Any  # a kind of `Fields`, unless it has `messages`
     form: type[Fields] | None  # the options that go with its photos
-    answer: Any  # a type, or a tuple of alternatives in which a list stands for an array of any of its entries
-    messages: tuple[type, ...] = ()  # the body holds one of these or an array of them, and the handler gets its bytes
+    answer: Any
+    # The body may hold any of these or an array of them, so the handler gets its bytes, and `body` only describes it.
+    messages: tuple[type, ...] = ()
+    other_answers: tuple[type, ...] = ()  # likewise, what `answer` describes only in part
+    writes: Literal["events", "sightings"] | None = None  # what it refuses is listed as a rejection of that topic
     is_open: bool = False  # needs no key
     most_bytes: int = limits.BODY_BYTES
     most_photos: int = 1
@@ -70,12 +75,19 @@ def endpoint(method: str, path: str, *scopes: Scope, **particulars: Any) -> Call
             "query": hints.get("query"),
             "body": next((kind for kind in bodies if _is_kind_of(kind, Fields)), None),
             "form": next((get_args(kind)[0] for kind in bodies if get_origin(kind) is Uploaded), None),
-            "answer": tuple(kind for kind in answers if not _is_kind_of(kind, Response)),
+            "answer": next((kind for kind in answers if not _is_kind_of(kind, Response)), None),
         }
         ENDPOINTS.append(Endpoint(method, path, handler, scopes, **declared | particulars))
         return handler
 
     return declare
+
+
+def merged(name: str, *kinds: type, **more: Any) -> type:
+    """Returns a type with the fields of all these, none required, to describe them as one to client generators."""
+    types = {field.name: field.type for kind in reversed(kinds) for field in msgspec.structs.fields(kind)} | more
+    order = dict.fromkeys([*more, *(field.name for kind in kinds for field in msgspec.structs.fields(kind))])
+    return msgspec.defstruct(name, [(field, types[field], msgspec.UNSET) for field in order])
 
 
 def _members(hint: Any) -> tuple[Any, ...]:
@@ -109,6 +121,10 @@ class Call:
         """Again, since it may have been revoked while the body arrived or the request waited."""
         if not self.gateway.authenticator.is_still_valid(self.sender):
             raise Unauthorized("the key was revoked, or the sign-in has ended")
+
+    def list_refused(self, topic: Literal["events", "sightings"], refused: Sequence[Refused]) -> None:
+        topics = self.gallery.topics
+        list_refused(self.gateway.producer, topics, getattr(topics, topic), self.sender.key, refused)
 
     async def audit(self, *acts: Act) -> None:
         """The last step before anything is changed or shown."""

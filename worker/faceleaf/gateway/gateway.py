@@ -26,6 +26,7 @@ class Options:
     is_behind_proxy: bool = False
     rate: float = limits.REQUESTS_A_SECOND
     photos: PhotoSetup = field(default_factory=PhotoSetup)
+    address_header: str | None = None  # in which a proxy gives the caller's address
 
 
 class Gateway:
@@ -35,14 +36,16 @@ class Gateway:
         """Closing `held` ends it."""
         self.stopping = Event()
         self.cluster = held.enter_context(Cluster(settings))
-        producer = held.enter_context(open_producer(settings))
+        self.producer = producer = held.enter_context(open_producer(settings))
         # Lookups are what a camera's requests need, and must never queue behind readings of Redis or jobs.
         self.lookups, self.readings, self.jobs, self.grouping_thread, self.unpacking, key_threads = (
             held.enter_context(closing(Threads(name, count))) for name, count in _THREADS.items()
         )
         self.keyring = Keyring(self.cluster, producer)
         self.keyring.refresh()
-        self.authenticator = Authenticator(self.keyring, key_threads, options.rate, options.is_behind_proxy)
+        self.authenticator = Authenticator(
+            self.keyring, key_threads, options.rate, options.is_behind_proxy, options.address_header
+        )
         self.audit = AuditLog(producer)
         redis = SharedRedis(settings)
         self.galleries = held.enter_context(closing(Galleries(settings, self.cluster, redis, self.lookups)))

@@ -1,4 +1,9 @@
-"""The OpenAPI document, from the endpoints' declarations and the protocol's own types."""
+"""The OpenAPI document, from the endpoints' declarations and the protocol's own types.
+
+Client generators turn a union, or a second media type, into code that does not compile or cannot read the answer. So
+each body, answer and field has one plain type here. `x-shapes` lists all the shapes of one that has more, and
+`x-content` its other media types.
+"""
 
 import inspect
 from collections.abc import Sequence
@@ -16,6 +21,10 @@ from faceleaf.settings import GALLERY_NAME
 
 Schema = dict[str, Any]
 
+_DESCRIPTION = (
+    "1:N face search over HTTP. Times are epoch milliseconds. An id or a name may also be sent as an integer, and a "
+    "JSON body without a photo as msgpack. A photo may also be the whole body, with its form's fields in the query."
+)
 _ERRORS = {
     400: "The request is wrong, and the message says how.",
     401: "The key is missing, wrong or revoked.",
@@ -29,40 +38,34 @@ _ERRORS = {
     503: "Kafka, Redis or the workers cannot serve this now, or the audit record could not be written.",
     504: "No worker answered in time, or the photos took too long to read.",
 }
-_VECTOR = {
-    "description": "Numbers, or their little-endian float32 bytes: base64 in JSON, `bin` in msgpack.",
-    "anyOf": [{"type": "array", "items": {"type": "number"}}, {"type": "string"}, {"type": "null"}],
+# The protocol's types leave these open, and its code checks them.
+_OPEN_FIELDS = {
+    "vector": {
+        "description": "It may also be sent as little-endian float32 bytes: base64 in JSON, `bin` in msgpack.",
+        "type": ["array", "null"],
+        "items": {"type": "number"},
+    },
+    "thumbnail": {"description": "A JPEG of at most 8 KiB, in base64.", "type": ["string", "null"]},
 }
-_THUMBNAIL = {"description": "A JPEG of at most 8 KiB: base64 in JSON, `bin` in msgpack.", "type": ["string", "null"]}
+_REFERENCE = "#/components/schemas/"
 _FILE = {"type": "string", "format": "binary"}
+_NULL = {"type": "null"}
+_FORMATS = {"integer": "int64", "number": "double"}  # Java would otherwise take 32 bits, which hold no time
 
 
 def document(endpoints: Sequence[Endpoint]) -> Schema:
-    shapes = [Failure]
-    for each in endpoints:
-        shapes += _choices([each.query, each.body, each.messages, each.form, each.answer])
-    schemas, components = msgspec.json.schema_components(
-        shapes, schema_hook=_of_model, ref_template="#/components/schemas/{name}"
-    )
-    _describe_messages(components)
-    writer = _Writer(dict(zip(shapes, schemas, strict=True)), components)
+    schemas = _Schemas(endpoints)
     paths: dict[str, Schema] = {}
     for each in endpoints:
-        paths.setdefault(each.path, {})[each.method.lower()] = writer.operation(each)
+        paths.setdefault(each.path, {})[each.method.lower()] = _operation(each, schemas)
+    failure = {"application/json": {"schema": schemas.of(Failure)}}
     return {
         "openapi": "3.1.0",
-        "info": {
-            "title": "Faceleaf",
-            "version": version("faceleaf"),
-            "description": "1:N face search over HTTP. Times are epoch milliseconds. Any JSON body may be msgpack.",
-        },
+        "info": {"title": "Faceleaf", "version": version("faceleaf"), "description": _DESCRIPTION},
         "paths": paths,
         "components": {
-            "schemas": components,
-            "responses": {
-                str(status): {"description": text, "content": {"application/json": {"schema": schemas[0]}}}
-                for status, text in _ERRORS.items()
-            },
+            "schemas": schemas.components,
+            "responses": {str(status): {"description": text, "content": failure} for status, text in _ERRORS.items()},
             "securitySchemes": {
                 "key": {"type": "http", "scheme": "bearer", "description": "From `faceleaf key add`."},
                 "session": {
@@ -76,94 +79,137 @@ def document(endpoints: Sequence[Endpoint]) -> Schema:
     }
 
 
-class _Writer:
-    """Writes the operations of the OpenAPI document, and gathers the schemas that they share."""
+class _Schemas:
+    """The JSON Schemas of all types that the endpoints declare."""
 
-    def __init__(self, schemas: dict[Any, Schema], components: dict[str, Schema]) -> None:
-        self._schemas, self._components = schemas, components
+    def __init__(self, endpoints: Sequence[Endpoint]) -> None:
+        types: list[Any] = [Failure]
+        for each in endpoints:
+            types += filter(None, (each.query, each.body, each.form, each.answer, *each.messages, *each.other_answers))
+        self._nested: dict[str, Schema] = {}
+        found, components = msgspec.json.schema_components(
+            types, schema_hook=self._of_model, ref_template=_REFERENCE + "{name}"
+        )
+        _describe_messages(components)
+        self.components = {name: _plain(schema) for name, schema in (components | self._nested).items()}
+        self._by_type = dict(zip(types, map(_plain, found), strict=True))
 
-    def operation(self, declared: Endpoint) -> Schema:
-        summary, _, description = (inspect.getdoc(declared.handler) or "").partition("\n\n")
-        scopes = list(dict.fromkeys((*declared.scopes, "manage")))
-        needs = "Needs no key." if declared.is_open else f"Scope: {' or '.join(scopes)}."
-        operation = {
-            "operationId": declared.handler.__name__,
-            "tags": [declared.handler.__module__.rpartition(".")[2]],
-            "summary": summary,
-            "description": f"{description}\n\n{needs}".strip(),
-            "security": [] if declared.is_open else [{"key": []}, {"session": []}],
-            "x-scopes": [] if declared.is_open else scopes,
-            "parameters": self._parameters(declared),
-            "responses": {str(declared.status): self._success(declared)}
-            | {str(status): {"$ref": f"#/components/responses/{status}"} for status in _ERRORS},
-        }
-        if content := self._bodies(declared):
-            operation["requestBody"] = {"required": True, "content": content}
-        return operation
+    def of(self, kind: Any) -> Schema:
+        return self._by_type[kind]
 
-    def _parameters(self, declared: Endpoint) -> list[Schema]:
-        parameters = []
-        if declared.path.startswith(GALLERY):
-            name = {"type": "string", "pattern": GALLERY_NAME}
-            parameters.append({"name": "gallery", "in": "path", "required": True, "schema": name})
-        if declared.query:
-            query = self._components[declared.query.__name__]
-            parameters += [
-                {"name": name, "in": "query", "required": name in query["required"], "schema": schema}
-                for name, schema in query["properties"].items()
-            ]
-        return parameters
+    def fields_of(self, kind: type) -> Schema:
+        return self.components[self.of(kind)["$ref"].removeprefix(_REFERENCE)]
 
-    def _bodies(self, declared: Endpoint) -> Schema:
-        content = {}
-        body: Any = declared.body or (*declared.messages, [*declared.messages])
-        if declared.body or declared.messages:
-            content = {f"application/{media}": {"schema": self._one_of(body)} for media in ("json", "msgpack")}
-        if declared.form:
-            form = self._components[declared.form.__name__]
-            most = declared.most_photos
-            photo = _FILE if most == 1 else {"type": "array", "items": _FILE, "maxItems": most}
-            whole = {"properties": form["properties"] | {"photo": photo}, "required": [*form["required"], "photo"]}
-            content["multipart/form-data"] = {"schema": form | whole}
-        return content
+    def content(self, kind: Any, others: Sequence[Any]) -> Schema:
+        """`others` may each come alone or in an array."""
+        if not kind:
+            return {}
+        shapes = [self.of(other) for other in others]
+        more = {"x-shapes": [*shapes, {"type": "array", "items": {"anyOf": shapes}}]} if others else {}
+        return {"application/json": {"schema": self.of(kind), **more}}
 
-    def _success(self, declared: Endpoint) -> Schema:
-        content = {"application/json": {"schema": self._one_of(declared.answer)}} if declared.answer else {}
-        if declared.other_media:
-            content[declared.other_media] = {"schema": {"type": "string"}}
-        return {"description": "Done."} | ({"content": content} if content else {})
-
-    def _one_of(self, given: Any) -> Schema:
-        """A tuple gives alternatives, and a list an array of any of its entries."""
-        if isinstance(given, list):
-            return {"type": "array", "items": self._one_of(tuple(given))}
-        if not isinstance(given, tuple):
-            return self._schemas[given]
-        return {"anyOf": list(map(self._one_of, given))} if len(given) > 1 else self._one_of(given[0])
+    def _of_model(self, kind: type) -> Schema:
+        if not issubclass(kind, BaseModel):
+            raise NotImplementedError
+        schema = kind.model_json_schema(mode="serialization", ref_template=_REFERENCE + "{model}")
+        self._nested |= schema.pop("$defs", {}) | {kind.__name__: schema}
+        return {"$ref": _REFERENCE + kind.__name__}
 
 
-def _choices(given: Any) -> list[Any]:
-    if isinstance(given, tuple | list):
-        return [shape for each in given for shape in _choices(each)]
-    return [given] if given else []
+def _operation(declared: Endpoint, schemas: _Schemas) -> Schema:
+    summary, _, description = (inspect.getdoc(declared.handler) or "").partition("\n\n")
+    scopes = list(dict.fromkeys((*declared.scopes, "manage")))
+    needs = "Needs no key." if declared.is_open else f"Scope: {' or '.join(scopes)}."
+    operation = {
+        "operationId": declared.handler.__name__,
+        "tags": [declared.handler.__module__.rpartition(".")[2]],
+        "summary": summary,
+        "description": f"{description}\n\n{needs}".strip(),
+        "security": [] if declared.is_open else [{"key": []}, {"session": []}],
+        "x-scopes": [] if declared.is_open else scopes,
+        "parameters": _parameters(declared, schemas),
+        "responses": {str(declared.status): _success(declared, schemas)}
+        | {str(status): {"$ref": f"#/components/responses/{status}"} for status in _ERRORS},
+    }
+    if declared.body or declared.form:
+        operation["requestBody"] = _request_body(declared, schemas)
+    return operation
+
+
+def _parameters(declared: Endpoint, schemas: _Schemas) -> list[Schema]:
+    parameters = []
+    if declared.path.startswith(GALLERY):
+        name = {"type": "string", "pattern": GALLERY_NAME}
+        parameters.append({"name": "gallery", "in": "path", "required": True, "schema": name})
+    if declared.is_open and declared.method != "GET":
+        parameters.append({"name": CONSOLE_HEADER, "in": "header", "required": True, "schema": {"type": "string"}})
+    if declared.query:
+        query = schemas.fields_of(declared.query)
+        parameters += [
+            {"name": name, "in": "query", "required": name in query["required"], "schema": _not_null(schema)}
+            for name, schema in query["properties"].items()
+        ]
+    return parameters
+
+
+def _request_body(declared: Endpoint, schemas: _Schemas) -> Schema:
+    form = {}
+    if declared.form:
+        options, most = schemas.fields_of(declared.form), declared.most_photos
+        properties = {name: _not_null(schema) for name, schema in options["properties"].items()}
+        properties["photo"] = _FILE if most == 1 else {"type": "array", "items": _FILE, "maxItems": most}
+        whole = {"type": "object", "properties": properties, "required": [*options["required"], "photo"]}
+        form = {"multipart/form-data": {"schema": whole}}
+    return {"required": True, **_one_media_type(schemas.content(declared.body, declared.messages) | form)}
+
+
+def _success(declared: Endpoint, schemas: _Schemas) -> Schema:
+    other = {declared.other_media: {"schema": _FILE}} if declared.other_media else {}
+    return {"description": "Done.", **_one_media_type(schemas.content(declared.answer, declared.other_answers) | other)}
+
+
+def _one_media_type(content: Schema) -> Schema:
+    entries = list(content.items())
+    return {name: dict(part) for name, part in (("content", entries[:1]), ("x-content", entries[1:])) if part}
 
 
 def _describe_messages(components: dict[str, Schema]) -> None:
-    """What the protocol checks in code, and its types leave open."""
     for kinds in (events.KINDS, requests.KINDS):
         for place, (op, kind) in enumerate(kinds.items()):
             schema = components[kind.__name__]
-            schema["properties"]["op"] = {"enum": [op] if place else [op, None]}
+            schema["properties"]["op"] = {"enum": [op]}
             if place:  # the first is the default
                 schema["required"] = [*schema["required"], "op"]
     for schema in components.values():
         properties = schema.get("properties", {})
-        properties |= {
-            name: its for name, its in (("vector", _VECTOR), ("thumbnail", _THUMBNAIL)) if name in properties
-        }
+        properties |= {name: its for name, its in _OPEN_FIELDS.items() if name in properties}
 
 
-def _of_model(kind: type) -> Schema:
-    if issubclass(kind, BaseModel):
-        return kind.model_json_schema(mode="serialization")
-    raise NotImplementedError
+def _plain(schema: Schema) -> Schema:
+    """Returns the schema with one type for each value, which may also be null."""
+    plain = {name: value for name, value in schema.items() if name != "default" or value not in (None, [], {})}
+    if "properties" in plain:
+        plain["properties"] = {name: _plain(its) for name, its in plain["properties"].items()}
+    if entries := plain.pop("prefixItems", None):  # a tuple
+        plain["items"] = entries[0]
+    plain |= {
+        name: _plain(its) for name in ("items", "additionalProperties") if isinstance(its := plain.get(name), dict)
+    }
+    if "enum" in plain:
+        plain.setdefault("type", "string")
+    if choices := plain.pop("anyOf", None):
+        # Of `str | int` or `int | float`, the first is what the gateway answers with.
+        first = _plain(next(choice for choice in choices if choice != _NULL))
+        if _NULL not in choices:
+            return plain | first
+        if "$ref" in first or "enum" in first or "type" not in first:
+            return plain | {"anyOf": [first, _NULL]}
+        return plain | first | {"type": [first["type"], "null"]}
+    return plain | ({"format": _FORMATS[kind]} if (kind := str(plain.get("type"))) in _FORMATS else {})
+
+
+def _not_null(schema: Schema) -> Schema:
+    """For a field of a query or a form, which has no null."""
+    if "anyOf" in schema:
+        return {name: value for name, value in schema.items() if name != "anyOf"} | dict(schema["anyOf"][0])
+    return schema | {"type": schema["type"][0]} if isinstance(schema.get("type"), list) else schema

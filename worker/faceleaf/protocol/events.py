@@ -1,7 +1,7 @@
 """Events, which change a gallery, and the notice that one was refused."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, cast, get_args
 
@@ -201,7 +201,7 @@ OPS = {kind: op for op, kind in KINDS.items()}
 _FIELDS = {kind: frozenset(("op", *kind.__struct_fields__)) for kind in KINDS.values()}
 
 
-class Rejection(Struct):
+class Rejection(Struct, omit_defaults=True):
     code: str
     message: str
     id: str | None
@@ -209,6 +209,8 @@ class Rejection(Struct):
     partition: int
     offset: int
     place: int  # in the record's array
+    camera: str | None = None
+    key: str | None = None  # the name of the API key, if a gateway refused it; `partition` and `offset` are then -1
 
 
 def read_event(message: Any, is_sighting: bool = False) -> Event:
@@ -234,9 +236,19 @@ class Refused(NamedTuple):
     place: int
     id: str | None
     error: BadInput
+    camera: str | None = None
 
-    def notice(self, topic: str, partition: int, offset: int) -> Rejection:
-        return Rejection(self.error.code, brief(self.error), self.id, topic, partition, offset, self.place)
+    @classmethod
+    def of(cls, message: Any, source: int, place: int, error: BadInput) -> "Refused":
+        """Takes the id and the camera from the message, as far as they can be read."""
+        bare = _bare(error.code, brief(error))
+        return cls(
+            source, place, _readable(message, "id", fields.face_id), bare, _readable(message, "camera", fields.name)
+        )
+
+    def notice(self, topic: str, partition: int, offset: int, key: str | None = None) -> Rejection:
+        error = self.error
+        return Rejection(error.code, brief(error), self.id, topic, partition, offset, self.place, self.camera, key)
 
 
 class Checked(NamedTuple):
@@ -275,7 +287,7 @@ def check_records(values: Iterable[bytes | None], gallery: GallerySettings, are_
                         continue
                 accepted.append((source, place, event))
             except BadInput as error:
-                refused.append(Refused(source, place, _readable_id(message), _bare(error.code, brief(error))))
+                refused.append(Refused.of(message, source, place, error))
     return _without_bad_vectors(Checked(accepted, vectors.stack(packed, gallery.dim), refused), gallery.metric)
 
 
@@ -283,7 +295,7 @@ def _without_bad_vectors(checked: Checked, metric: str) -> Checked:
     if not (faults := vectors.faults(checked.vectors, metric)):
         return checked
     upserts = [(source, place, event) for source, place, event in checked.accepted if isinstance(event, Upsert)]
-    refused = [Refused(*upserts[row][:2], str(upserts[row][2].id), error) for row, error in faults.items()]
+    refused = [Refused.of(upserts[row][2], *upserts[row][:2], error) for row, error in faults.items()]
     spoilt = {upserts[row][:2] for row in faults}
     return Checked(
         [entry for entry in checked.accepted if entry[:2] not in spoilt],
@@ -314,9 +326,9 @@ def _bare(code: str, message: str) -> BadInput:
     return cast(BadInput, BY_CODE[code](message))
 
 
-def _readable_id(message: Any) -> str | None:
-    value = message.get("id") if isinstance(message, dict) else getattr(message, "id", None)
+def _readable(message: Any, field: str, check: Callable[[str | int, str], str]) -> str | None:
+    value = message.get(field) if isinstance(message, dict) else getattr(message, field, None)
     try:
-        return fields.face_id(value) if type(value) in (str, int) and value is not None else None
+        return check(value, field) if type(value) in (str, int) and value is not None else None
     except BadInput:
         return None

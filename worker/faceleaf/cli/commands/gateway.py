@@ -29,8 +29,11 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate chain, which is read at the start.")
 @click.option("--tls-key", type=_FILE, help="The certificate's private key, unless it is in the same file.")
+@click.option("--behind-proxy", is_flag=True, help="A proxy terminates TLS.")
 @click.option(
-    "--behind-proxy", is_flag=True, help="A proxy terminates TLS. The last X-Forwarded-For address is the caller's."
+    "--address-header",
+    metavar="NAME",
+    help="Take the caller's address from the end of this header, such as X-Forwarded-For. The proxy must write it.",
 )
 @click.option(
     "--rate-limit",
@@ -53,6 +56,7 @@ def command(
     tls_cert: Path | None,
     tls_key: Path | None,
     behind_proxy: bool,
+    address_header: str | None,
     rate_limit: float,
     photo_processes: int,
     log_format: str,
@@ -73,6 +77,8 @@ def command(
     from faceleaf.gateway.photos import PhotoSetup
     from faceleaf.gateway.server import Listener, serve
 
-    options = Options(behind_proxy, rate_limit, PhotoSetup(photos.models, photos.extractor, photo_processes))
+    options = Options(
+        behind_proxy, rate_limit, PhotoSetup(photos.models, photos.extractor, photo_processes), address_header
+    )
     with logged(log_format, log_level):
         serve(settings, Listener(host, port, tls_cert, tls_key), options)

@@ -11,7 +11,7 @@ from faceleaf.settings import Settings
 @feed_options
 @with_settings
 def command(settings: Settings, following: Following) -> None:
-    """Print the events and sightings that workers refuse, from any producer, until interrupted.
+    """Print the events and sightings that workers and gateways refuse, from any producer, until interrupted.
 
     \b
     Examples:
@@ -25,6 +25,7 @@ def command(settings: Settings, following: Following) -> None:
 
 
 def _line(rejection: Rejection) -> str:
-    which = "" if rejection.id is None else f"id {rejection.id}, "
-    where = f"{rejection.topic} {rejection.partition}:{rejection.offset}, place {rejection.place}"
-    return f"{rejection.code}: {rejection.message} ({which}{where})"
+    known = {"id": rejection.id, "camera": rejection.camera, "key": rejection.key}
+    which = "".join(f"{name} {value}, " for name, value in known.items() if value is not None)
+    record = "over HTTP" if rejection.key else f"{rejection.partition}:{rejection.offset}"
+    return f"{rejection.code}: {rejection.message} ({which}{rejection.topic} {record}, place {rejection.place})"

@@ -1,19 +1,21 @@
 """Events, sightings and enrolment."""
 
+from enum import Enum
+from types import GenericAlias
 from typing import NamedTuple
 from uuid import uuid4
 
 from msgspec import Struct
 
-from faceleaf.errors import BadField, BadInput
+from faceleaf.errors import BadField
 from faceleaf.gateway import limits, permissions, relay
 from faceleaf.gateway.audit import Act, acts_of
 from faceleaf.gateway.bodies import Uploaded
-from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint
+from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint, merged
 from faceleaf.gateway.keys import Key, now_ms
 from faceleaf.gateway.photos import Enrolled
 from faceleaf.protocol import codec, fields
-from faceleaf.protocol.events import KINDS, Upsert, check_records
+from faceleaf.protocol.events import KINDS, Refused, Upsert, check_records
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.replies import Description, brief
 
@@ -46,10 +48,19 @@ class _Judged(NamedTuple):
     parcel: relay.Parcel
     acts: list[Act]
     accepted: int
-    rejected: list[Refusal]
+    refused: list[Refused]
+
+    @property
+    def rejected(self) -> list[Refusal]:
+        return [Refusal(each.error.code, brief(each.error), each.id, each.place) for each in self.refused]
 
 
-@endpoint("POST", f"{GALLERY}/events", "camera", "enroll", messages=tuple(KINDS.values()))
+_EVENTS = GenericAlias(list, merged("Event", *KINDS.values(), op=Enum("EventOp", {op: op for op in KINDS})))
+
+
+@endpoint(
+    "POST", f"{GALLERY}/events", "camera", "enroll", body=_EVENTS, messages=tuple(KINDS.values()), writes="events"
+)
 async def send_events(call: Call, body: bytes) -> Outcome:
     """Send an event or an array of them, as on Kafka, and wait until they have taken effect.
 
@@ -59,6 +70,7 @@ async def send_events(call: Call, body: bytes) -> Outcome:
     """
     await call.refresh_gallery()
     judged = await call.decoded(body, lambda body: _judge(body, call.sender.key, call.gallery.settings, False))
+    call.list_refused("events", judged.refused)
     if not judged.accepted:
         return Outcome(0, judged.rejected)
     await call.audit(*judged.acts)
@@ -68,7 +80,7 @@ async def send_events(call: Call, body: bytes) -> Outcome:
     return Outcome(judged.accepted - len(late), sorted(judged.rejected + late, key=lambda refusal: refusal.place))
 
 
-@endpoint("POST", f"{GALLERY}/sightings", "camera", messages=(Upsert,))
+@endpoint("POST", f"{GALLERY}/sightings", "camera", body=list[Upsert], messages=(Upsert,), writes="sightings")
 async def send_sightings(call: Call, body: bytes | Uploaded[SightingForm]) -> Outcome:
     """Have faces checked against the watchlists, without storing them.
 
@@ -83,6 +95,7 @@ async def send_sightings(call: Call, body: bytes | Uploaded[SightingForm]) -> Ou
         body = await _sightings_in_photo(call, body)
     judged = await call.decoded(body, lambda body: _judge(body, call.sender.key, call.gallery.settings, True))
     call.check_key()
+    call.list_refused("sightings", judged.refused)
     await call.gallery.relay.sight(judged.parcel)
     return Outcome(judged.accepted, judged.rejected)
 
@@ -122,15 +135,14 @@ def _judge(body: bytes, key: Key, gallery: GallerySettings, are_sightings: bool)
     checked = check_records([body], gallery, are_sightings)
     if not checked.accepted:
         codec.decode(body)  # raises if the body as a whole is at fault
-    refused: list[tuple[int, str | None, BadInput]] = [(each.place, each.id, each.error) for each in checked.refused]
+    refused = list(checked.refused)
     events = []
     for _, place, event in checked.accepted:
         if not (are_sightings and isinstance(event, Upsert)):
             permissions.admit_event(key, event)
         if are_sightings and not isinstance(event, Upsert):
-            refused.append((place, None, BadField("a sighting has no `op`; events go to /events")))
+            refused.append(Refused(0, place, None, BadField("a sighting has no `op`; events go to /events")))
         else:
             events.append((place, event))
-    rejected = [Refusal(error.code, brief(error), its_id, place) for place, its_id, error in refused]
     acts = [] if are_sightings else acts_of(event for _, event in events)
-    return _Judged(relay.pack(events), acts, len(events), sorted(rejected, key=lambda refusal: refusal.place))
+    return _Judged(relay.pack(events), acts, len(events), sorted(refused, key=lambda refusal: refusal.place))

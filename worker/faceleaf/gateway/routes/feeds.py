@@ -5,7 +5,7 @@ from itertools import compress
 from typing import TypeVar
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 from starlette.responses import StreamingResponse
 
 from faceleaf.gateway import bodies, history
@@ -54,7 +54,7 @@ class AlertsPage(Struct):
     live: str  # the `after` of a stream that goes on from this page
 
 
-class TimedRejection(Rejection):
+class TimedRejection(Rejection, kw_only=True):
     at: int
 
 
@@ -93,9 +93,9 @@ async def get_alerts(call: Call, query: AlertsQuery) -> AlertsPage | StreamingRe
 
 @endpoint("GET", f"{GALLERY}/rejections", "monitor")
 async def list_rejections(call: Call, query: HistoryQuery) -> RejectionsPage:
-    """What the workers refused, with the causes, newest first. What a gateway refused went only to its sender."""
+    """The events and sightings that workers and gateways refused, with the causes, newest first."""
     page = await _page(call, call.gallery.topics.rejected, Rejection, query, lambda entries: [True] * len(entries))
-    rejections = [TimedRejection(*astuple(each), at) for at, each in page.entries]  # type: ignore[call-arg]
+    rejections = [TimedRejection(**asdict(each), at=at) for at, each in page.entries]
     await call.audit(Act("view_rejections", ids=[each.id for each in rejections]))
     return RejectionsPage(rejections, page.cursor)
 

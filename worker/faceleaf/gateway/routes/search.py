@@ -13,7 +13,7 @@ from faceleaf.errors import BadField, BadInput
 from faceleaf.gateway import bodies, permissions
 from faceleaf.gateway.audit import Act
 from faceleaf.gateway.bodies import Uploaded
-from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint
+from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint, merged
 from faceleaf.gateway.keys import Key
 from faceleaf.protocol import codec, fields, replies, vectors
 from faceleaf.protocol.replies import Failure, Match, Reply
@@ -49,8 +49,13 @@ class VerifyForm(_Threshold):
 
 class VerifyRequest(_Threshold):
     person: str | int
-    vector: Any
+    vector: Any = None
+    photo: str | None = None  # for the OpenAPI document; a body that has it and no vector is read as a `VerifyForm`
     model: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.vector is None or self.photo is not None:
+            raise BadField("give either `vector` or `photo`")
 
 
 class FaceInPhoto(Struct):
@@ -71,8 +76,10 @@ class _Asked(NamedTuple):
     "POST",
     f"{GALLERY}/search",
     "search",
+    body=merged("SearchInput", Search, photo=str),
     messages=tuple(KINDS.values()),
-    answer=(*_ANSWERS, PhotoReply, [*_ANSWERS, Failure]),
+    answer=merged("SearchResult", Reply, PhotoReply),
+    other_answers=(*_ANSWERS, PhotoReply, Failure),
 )
 async def search(call: Call, body: bytes | Uploaded[SearchForm]) -> Any:
     """Send a request or an array of them, as on Kafka, or search for each face in a photo.

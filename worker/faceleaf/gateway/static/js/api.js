@@ -4,6 +4,12 @@
 export const sessionEvents = new EventTarget();
 
 const READ_TIMEOUT_MS = 60_000;
+// The gateway's errors are JSON, so a page with one of these statuses is a proxy's own.
+const PROXY_REFUSALS = {
+  401: ["proxy", "a proxy in front of Faceleaf wants its own password; reload the page to give it"],
+  403: ["proxy", "a proxy in front of Faceleaf refused this"],
+  413: ["too_large", "a proxy in front of Faceleaf limits uploads; in nginx, raise client_max_body_size"],
+};
 
 export class ApiError extends Error {
   constructor(status, code, message) {
@@ -30,7 +36,7 @@ export async function call(method, url, body) {
     response = await fetch(url, { method, headers, body, signal, cache: "no-store" });
     answer = response.status === 204 ? null : await response.json();
   } catch {
-    throw new ApiError(response?.status ?? 0, "unreachable", ""); // also a proxy's own error page
+    throw new ApiError(response?.status ?? 0, ...(PROXY_REFUSALS[response?.status] ?? ["unreachable", ""]));
   }
   if (response.ok) return answer;
   throw new ApiError(response.status, answer?.error?.code ?? "internal", answer?.error?.message ?? "");
@@ -75,6 +81,6 @@ export class GalleryApi {
 }
 
 function noteSignOut(error) {
-  if (error.status === 401) sessionEvents.dispatchEvent(new Event("signedout"));
+  if (error.code === "unauthorized") sessionEvents.dispatchEvent(new Event("signedout"));
   throw error;
 }

@@ -19,16 +19,19 @@ const CAUSES = {
 };
 
 export function rejectionsScreen(view) {
-  const list = pagedTable(["When", "Cause", "Face ID", "Sent to"], {
+  const list = pagedTable(["When", "Cause", "Face ID", "From"], {
     async read(cursor) {
       const page = await view.api.get("/rejections", { cursor, limit: PAGE });
       return { items: page.rejections, cursor: page.cursor };
     },
-    row: ({ at, code, message, id, topic, partition, offset }) => [
+    row: ({ at, code, message, id, topic, partition, offset, camera, key }) => [
       when(at),
       [el("strong", CAUSES[code] ?? "It was refused"), el("p.muted.small", quoted(sentence(message)))],
       id ? quoted(id) : "–",
-      [topic, el("p.muted.small", `Partition ${partition}, offset ${offset}`)],
+      [
+        quoted(camera ?? key ?? topic),
+        el("p.muted.small", key ? ["With the key ", quoted(key)] : `${topic}, partition ${partition}, offset ${offset}`),
+      ],
     ],
     whenEmpty: () => empty("Nothing was refused", "All that was sent recently has been accepted."),
   });

@@ -28,6 +28,6 @@ export function signInScreen(enter, reason) {
 
 function reword(message) {
   return (error) => {
-    throw error.status === 401 ? new ApiError(401, "sign_in", message) : error;
+    throw error.code === "unauthorized" ? new ApiError(401, "sign_in", message) : error;
   };
 }
