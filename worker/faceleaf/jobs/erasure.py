@@ -133,6 +133,7 @@ def _remaining_copies(client: Client, now: datetime) -> Iterator[Copy]:
         "Redis's slow log", "ids, and the start of a face, if it is on and a command was slow", removal="SLOWLOG RESET"
     )
     yield Copy("exports", "the faces, with vectors", removal="deleting the files exported before now")
+    yield Copy("delivered alerts", "the name, places, times and pictures", removal="deleting them at each destination")
     yield Copy("photos", "what each face's `ref` names", removal="deleting them where you keep them")
 
 

@@ -73,7 +73,7 @@ def read_sightings(records: Sequence[Record], gallery: GallerySettings) -> tuple
     faces = [(source, place, event) for source, place, event in accepted if isinstance(event, Upsert)]
     refused += [Refused(*entry[:2], None, _NOT_A_FACE) for entry in accepted if not isinstance(entry[2], Upsert)]
     if gallery.max_distance is None:
-        return [], refused + [Refused(source, place, str(face.id), _NO_THRESHOLD) for source, place, face in faces]
+        return [], refused + [Refused.of(face, source, place, _NO_THRESHOLD) for source, place, face in faces]
     paired = zip(faces, vectors, strict=True)
     return [Seen(records[source], place, face, vector) for (source, place, face), vector in paired], refused
 
