@@ -105,17 +105,17 @@ def measure(flood, queries, kind, seconds):
         asked, came, _ = flood.replies()
         usual_ms, before, began = 1000 * np.median(came - asked), after, time.time()
         sent = flood.send(values, times * before, seconds)
-        ended = time.time()
-        flood.send(values, PROBES_A_SECOND, RECOVERY_SECONDS + 1)
+        flood.send(values, PROBES_A_SECOND, RECOVERY_SECONDS)
+        recovered_at, probes = int(1000 * time.time()) / 1000, flood.send(values, PROBES_A_SECOND, 1)
         asked, came, is_refused = flood.replies()
         after = capacity_of(flood, patient, before)
         capacity = (before + after) / 2
         # The answers that come after the flood has ended would flatter it.
         in_time = np.count_nonzero(~is_refused & (came - asked < TIMEOUT) & (came <= began + seconds))
-        later = ~is_refused & (asked >= ended + RECOVERY_SECONDS - TICK_SECONDS)
+        later = ~is_refused & (asked >= recovered_at)
         later_ms = 1000 * np.median((came - asked)[later]) if later.any() else np.inf
         load, share = ratio(sent / seconds / capacity), f"{in_time / seconds / capacity:.0%}"
-        yield [kind, capacity, load, share, float(usual_ms), float(later_ms), f"{later.sum()} of {PROBES_A_SECOND}"]
+        yield [kind, capacity, load, share, float(usual_ms), float(later_ms), f"{later.sum()} of {probes}"]
 
 
 def main():

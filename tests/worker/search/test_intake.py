@@ -48,10 +48,10 @@ def test_what_the_queue_has_no_room_for_is_read_again_after_a_pause():
     assert reading.paused == set()
 
 
-def test_half_of_a_large_backlog_is_skipped_once_many_requests_have_timed_out():
+def test_most_of_a_large_backlog_is_skipped_once_many_requests_have_timed_out():
     reading = Reading(end=103_000)
     assert (reading.read(500, age=6), reading.sought) == ([], {})
-    assert (reading.read(2500, age=6), reading.sought) == ([], {0: 53_000, 1: 51_500})
+    assert (reading.read(2500, age=6), reading.sought) == ([], {0: 78_000, 1: 77_250})
 
 
 def test_a_small_backlog_is_read_through():

@@ -75,6 +75,15 @@ def test_the_end_of_a_burst_that_is_too_long_is_refused_before_its_timeout():
     assert refused.max() < 4
 
 
+@pytest.mark.parametrize(("seconds_a_mib", "mib"), [(0.001, 32), (0.05, 10), (10, 4)])
+def test_a_queue_has_room_for_half_a_second_of_work_within_its_bounds(seconds_a_mib, mib):
+    queue = DeadlineQueue(RequestMemory())
+    for _ in range(200):
+        queue.note_answered([job(0, 5, 2**20)], seconds_a_mib)
+    queue.add([job(0, 5, 2**20)], 0)
+    assert queue.room / 2**20 == pytest.approx(mib - 1, abs=0.01)
+
+
 def test_the_least_patient_go_first_and_equals_in_their_order():
     queue, jobs = DeadlineQueue(RequestMemory()), [job(0, 60), job(1, 5), job(1, 5), job(2, 1)]
     queue.add(jobs, 2)

@@ -74,7 +74,9 @@ class Answerer:
         # Freshness is judged before the replica is taken: unless that is lost meanwhile, it can only be newer.
         gallery, freshness = self._gallery, self._gallery.freshness
         losses, is_recent = freshness.losses, gallery.is_recent()
-        if not (batch := [(job, place) for job, place in batch if not refuse_stale(gallery, job, place, is_recent)]):
+        if not is_recent or any(job.sets_freshness for job, _ in batch):
+            batch = [(job, place) for job, place in batch if not refuse_stale(gallery, job, place, is_recent)]
+        if not batch:
             return
         requests = [job.open[place] for job, place in batch]
         behind = {read_at: freshness.behind_ms(read_at) or 0 for read_at in {job.read_at for job, _ in batch}}

@@ -7,7 +7,7 @@ from faceleaf.query.selection import Selection
 from faceleaf.replica.replica import Replica
 from faceleaf.worker.search.jobs import Job
 
-BATCH_COST = 64  # of the searches that are answered together, as the index scans that many at once
+BATCH_COST = 64  # of a full batch at the least, since the index scans that many searches at once
 LONG_SCAN = 257  # from this cost on, a job would hold up the consumer's thread for too long
 _FEW_FACES = 20_000  # comparing a query with so many in memory is quick
 _FEW_FETCHED = 300  # and so is reading so many from Redis, under a memory budget

@@ -29,10 +29,11 @@ _OTHER_DIMENSION = Failure.of(BadVector("the gallery was made again with another
 def read_job(record: Record, gallery: GallerySettings, faces: int, now: float, age: float) -> Job:
     """Never raises. `age` is the time that the record spent in Kafka."""
     if request := _plain_search(record.value, gallery):
-        job = Job(record, now, [None], {0: request})
+        job = Job(record, now, [None], {0: request}, sets_freshness=_sets_freshness(request))
         shortest = longest = request.timeout
     else:
         job = _read_any(record, gallery, now)
+        job.sets_freshness = any(map(_sets_freshness, job.open.values()))
         timeouts = [request.timeout for request in job.open.values()] or [DEFAULT_TIMEOUT_MS / 1000]
         shortest, longest = min(timeouts), max(timeouts)
         if len(job.open) > 1:
@@ -59,6 +60,10 @@ def check_vectors(jobs: list[Job], gallery: GallerySettings) -> None:
         for row, error in vectors.faults(stacked, gallery.metric).items():
             job, place, _ = searches[row]
             job.settle(place, Failure.of(error))
+
+
+def _sets_freshness(request: Request) -> bool:
+    return request.after is not None or request.max_staleness_ms is not None
 
 
 def _time_to_answer(timeout: float) -> float:

@@ -52,17 +52,19 @@ class Intake:
         gallery, now, clock = self._gallery, time.monotonic(), time.time()
         settings, slices, replica = gallery.metadata.settings, gallery.fleet.slice.of, gallery.replica
         faces = replica.catalog.faces * slices if replica else 0
-        jobs, expired, ages = list[Job](), list[Job](), Counter[float]()
+        jobs, expired, ages = list[Job](), list[Job](), list[float]()
         for partition, records in fetched.items():
             self._undrained.add(partition)
             # The broker stamped the records. This bound keeps a worker whose clock is ahead from dropping them all.
-            most_age = now - self._drained_at.get(partition, -inf)
+            most_age, timestamp, age = now - self._drained_at.get(partition, -inf), None, 0.0
             for record in records:
                 if room <= 0:
                     self._pause(partitions)
                     partitions.seek(partition, record.offset)
                     break
-                age = max(0, min(clock - record.timestamp / 1000, most_age))
+                if record.timestamp != timestamp:  # a producer's whole batch has one
+                    timestamp = record.timestamp
+                    age = max(0, min(clock - timestamp / 1000, most_age))
                 job = read_job(record, settings, faces, now, age)
                 job.held_bytes = memory_cost(job)
                 room -= job.held_bytes
@@ -73,9 +75,9 @@ class Intake:
                 if slices > 1:
                     prepare_for_merging(job)
                 jobs.append(job)
-                ages[age] += 1
+                ages.append(age)
         stage = gallery.metrics.search_stage_seconds.labels
-        for age, count in ages.items():
+        for age, count in Counter(ages).items():
             stage("queue").observe(age, count)
         stage("decode").observe(time.monotonic() - now)
         if expired:
@@ -106,11 +108,11 @@ class Intake:
         self._is_paused = True
 
     def _skip_backlog(self, partitions: Partitions, job_bytes: float) -> None:
-        """Skips the older half of a large backlog, or the worker would soon read nothing but expired requests."""
+        """Keeps the newest quarter of a large backlog, or the worker would soon read nothing but expired requests."""
         unread = {partition: max(0, (partitions.end(partition) or 0) - at) for partition, at in self.read_to.items()}
         if sum(unread.values()) * job_bytes >= _SKIP_BYTES:
             for partition, count in unread.items():
-                if skipped := count // 2:
+                if skipped := count * 3 // 4:
                     self.read_to[partition] += skipped
                     partitions.seek(partition, self.read_to[partition])
                     self._count_shed(skipped)

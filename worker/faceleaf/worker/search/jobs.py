@@ -1,6 +1,6 @@
 """A record of requests, from being read to being answered."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from faceleaf import limits
 from faceleaf.errors import FaceleafError, Overloaded, TooLarge
@@ -13,8 +13,7 @@ REPLY_TOO_LARGE = Failure.of(TooLarge("the reply is too large for Kafka; lower `
 NO_ROOM = Failure.of(Overloaded("the worker has more requests than it can answer in time; retry later, or add workers"))
 
 
-@dataclass(eq=False, slots=True)
-class Job:
+class Job(Struct, eq=False, gc=False):
     """One record's requests, and the answers that they have so far. All of them go back in one reply."""
 
     record: Record
@@ -27,6 +26,7 @@ class Job:
     start_by: float = 0.0  # if it is still in a queue then, it is refused
     cost: int = 0  # roughly, in plain searches
     has_started: bool = False  # it is a long job, and has had a turn
+    sets_freshness: bool = False  # a request has `after` or `max_staleness_ms`
     held_bytes: int = 0
     reply_bytes: int = 0
     as_json: bool | None = None  # None: as the record is

@@ -60,13 +60,14 @@ class Replier:
         for job in jobs:
             headers = dict(job.record.headers)
             correlation = headers.get(codec.CORRELATION_ID)
+            beside = len(correlation) if correlation else 0
             try:
-                value = job.reply(limits.MAX_RECORD_BYTES - len(correlation or b""))
+                value = job.reply(limits.MAX_RECORD_BYTES - beside)
             except Exception as error:
                 value = job.reply_only(failure_of(error))
             address = headers.get(codec.REPLY_TOPIC), headers.get(codec.REPLY_PARTITION)
             reply = value, () if correlation is None else [(codec.CORRELATION_ID, correlation)]
-            if len(value) + len(correlation or b"") > _LARGE_REPLY:  # Kafka may refuse it, so it goes alone
+            if len(value) + beside > _LARGE_REPLY:  # Kafka may refuse it, so it goes alone
                 self._address(*address, [reply])
             else:
                 by_address[address].append(reply)

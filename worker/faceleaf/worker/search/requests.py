@@ -48,7 +48,7 @@ class RequestHandler(Handler):
 
         # 1. Decode the new records into jobs. When the queue is full, the consumer pauses and the rest stay in Kafka.
         fetched, self._fetched = self._fetched, {}
-        jobs = self._intake.read(fetched, queue.memory.room, self.partitions) if fetched else []
+        jobs = self._intake.read(fetched, queue.room, self.partitions) if fetched else []
 
         # 2. Hold back the jobs for which the replica is too old, and take up those for which it has caught up.
         jobs = self._waiting.release(now) + self._waiting.hold_back(jobs)
@@ -70,15 +70,16 @@ class RequestHandler(Handler):
         turn_ends = queued_at + max(_TURN_SECONDS, 2 * (queued_at - now))
         while queue and (now := time.monotonic()) < turn_ends:
             # 5. Take the most urgent batch. A job that has waited too long is refused as `overloaded`.
-            batch, late = queue.take(BATCH_COST, now)
+            batch, late = queue.take(min(max(BATCH_COST, queue.cost_within(_TURN_SECONDS)), LONG_SCAN), now)
             # 6. Search the replica.
             answerer.answer(batch)
             # 7. Reply.
             answerer.reply(batch + late)
+            queue.note_answered(batch, time.monotonic() - now)
             self._intake.note_outcomes(batch, late)
 
         # 8. A consumer that was paused goes on once the queue is half empty.
-        self._intake.before_fetch(self.partitions, has_room=queue.memory.room >= queue.memory.held_bytes)
+        self._intake.before_fetch(self.partitions, has_room=queue.room >= queue.memory.held_bytes)
         return 0 if queue else min(self._waiting.next_look(now), IDLE_SECONDS)
 
     def wants_partitions(self) -> bool:

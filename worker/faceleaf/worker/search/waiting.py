@@ -110,6 +110,8 @@ class WaitingList:
         self._memory.clear()
 
     def _must_wait(self, job: Job, is_recent: bool) -> bool:
+        if is_recent and not job.sets_freshness:
+            return False
         return any(why_stale(self._gallery, request, job.read_at, is_recent) for request in job.open.values())
 
     def _note_progress(self) -> None:
