@@ -84,6 +84,15 @@ def test_a_queue_has_room_for_half_a_second_of_work_within_its_bounds(seconds_a_
     assert queue.room / 2**20 == pytest.approx(mib - 1, abs=0.01)
 
 
+def test_only_a_job_that_has_started_gets_more_time_when_it_is_put_back():
+    queue, jobs = DeadlineQueue(RequestMemory()), [job(0, 10), job(0, 10)]
+    queue.add(jobs, 0)
+    jobs[1].has_started = True
+    for each in queue.take(inf, 0)[0]:
+        queue.put_back(each)
+    assert queue.take(inf, 8) == ([jobs[1]], [jobs[0]])
+
+
 def test_the_least_patient_go_first_and_equals_in_their_order():
     queue, jobs = DeadlineQueue(RequestMemory()), [job(0, 60), job(1, 5), job(1, 5), job(2, 1)]
     queue.add(jobs, 2)
@@ -96,7 +105,9 @@ class Answerer:
     def __init__(self):
         self.go, self.began, self.replied, self.had_time = Event(), Event(), [], []
 
-    def answer_part(self, job, has_time):
+    def answer_part(self, jobs, has_time):
+        job = jobs[0]
+        job.has_started = True
         self.began.set()
         self.go.wait()
         self.had_time.append(has_time())
@@ -139,6 +150,7 @@ def test_a_long_job_gives_way_to_a_more_urgent_one_and_to_another_gallery(new_sc
 def test_memory_is_bounded_however_patient_the_callers(new_scans, answerer):
     now, scans = time.monotonic(), new_scans()
     scans.add([job(now, 600, 2**20) for _ in range(100)], now)
+    answerer.began.wait()
     assert sum(each.held_bytes for each in scans.unanswered()) == MOST_BYTES
     assert [code(each) for each in answerer.replied] == ["overloaded"] * (100 - len(scans.unanswered()))
 

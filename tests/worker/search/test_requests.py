@@ -121,6 +121,22 @@ def test_a_flood_too_large_to_refuse_is_skipped_and_its_newest_requests_are_answ
     assert all(outcomes() - before > 10)
 
 
+def test_a_patient_burst_that_overfills_the_queue_waits_in_kafka_and_is_answered_once(gallery, caller):
+    def counted(**labels):
+        return gallery.workers[0].metric("faceleaf_requests_total", **labels)
+
+    before, ok_before, batches, size = counted(), counted(outcome="ok"), 10, 2000
+    slow, quick = (codec.encode(search(0, k=k, timeout_ms=60_000)) for k in (SLOW_K, 1))
+    # The slow ones keep the worker busy, and make it read only a little ahead.
+    batch = record_batch([(None, slow, [])] * 5 + [(None, quick, [])] * (size - 5))
+    with connect_raw(gallery.settings) as connection:
+        for _ in range(batches):
+            append_batch(connection, gallery.topics.search, batch)
+    assert code(caller.ask(search(0))) is None
+    wait_for(lambda: counted() - before > batches * size, every=0.2)
+    assert counted(outcome="ok") - ok_before == counted() - before == batches * size + 1
+
+
 def test_a_request_can_accept_an_older_answer_than_the_gallery_would(new_gallery):
     gallery = new_gallery().create(partitions=1, metric="l2", max_staleness=1)
     worker = gallery.serve("search")

@@ -19,7 +19,7 @@ from faceleaf.query.stepwise import answer_stepwise
 from faceleaf.replica.replica import Replica
 from faceleaf.worker.accuracy.matching import note_searches
 from faceleaf.worker.gallery_state import GalleryState
-from faceleaf.worker.search.costs import BATCH_COST, request_cost
+from faceleaf.worker.search.costs import BATCH_COST, LONG_SCAN, SCANS_A_BATCH, cost_in_batch
 from faceleaf.worker.search.decoding import check_vectors
 from faceleaf.worker.search.jobs import NO_ROOM, Job
 from faceleaf.worker.search.queue import DeadlineQueue
@@ -43,20 +43,22 @@ class Answerer:
         check_vectors(jobs, self._gallery.metadata.settings)
         self._answer([(job, place) for job in jobs for place in job.open], self._search_quickly)
 
-    def answer_part(self, job: Job, has_time: Callable[[], bool]) -> None:
-        """Answers one batch of a long job's requests."""
-        settings, replica = self._gallery.metadata.settings, self._gallery.replica
-        if not job.has_started:
-            check_vectors([job], settings)
-        requests = list(islice(job.open.items(), BATCH_COST))
-        scans = [place for place, each in requests if isinstance(each, Search) and reads_most_faces(each, settings)]
-        if scans and replica and not replica.index.keeps_vectors:  # they share one reading of Redis
-            self._answer([(job, place) for place in scans], partial(self._search_stepwise, has_time))
-            return
+    def answer_part(self, jobs: list[Job], has_time: Callable[[], bool]) -> None:
+        """Answers one batch of long jobs' requests, from the first job on."""
+        settings, replica, first = self._gallery.metadata.settings, self._gallery.replica, jobs[0]
+        check_vectors([job for job in jobs if not job.has_started], settings)
+        if replica and not replica.index.keeps_vectors:
+            requests = islice(first.open.items(), BATCH_COST)
+            if scans := [at for at, each in requests if isinstance(each, Search) and reads_most_faces(each, settings)]:
+                first.has_started = True
+                self._answer([(first, at) for at in scans], partial(self._search_stepwise, has_time))
+                return
+            jobs = [first]  # the others may hold such scans
         batch, cost = _Batch(), 0
-        for place, request in requests:
+        for job, place in ((each, at) for each in jobs for at in each.open):
+            job.has_started = True
             batch.append((job, place))
-            if (cost := cost + request_cost(request, settings, replica)) >= BATCH_COST:
+            if (cost := cost + cost_in_batch(job.open[place], settings, replica)) >= BATCH_COST:
                 break
         self._answer(batch, self._search_slowly)
 
@@ -155,24 +157,24 @@ class LongScans:
 
     def _take_turn(self) -> None:
         with self._lock:
-            taken, late = self._queue.take(1, time.monotonic())
+            taken, late = self._queue.take(SCANS_A_BATCH * LONG_SCAN, time.monotonic())
             self._in_hand = in_hand = taken + late
         try:
             self._answerer.reply(late)
-            for job in taken:
-                self._work_on(job, is_wanted=lambda: self._in_hand is in_hand)
+            if taken:
+                self._work_on(taken, is_wanted=lambda: self._in_hand is in_hand)
         finally:
             with self._lock:
-                for job in self._in_hand:
+                for job in reversed(self._in_hand):
                     if job.open:
                         self._queue.put_back(job)
                 self._in_hand, self._has_turn = [], False
                 self._ask_for_turn()
 
-    def _work_on(self, job: Job, is_wanted: Callable[[], bool]) -> None:
+    def _work_on(self, jobs: list[Job], is_wanted: Callable[[], bool]) -> None:
         try:
-            self._answerer.answer_part(job, lambda: is_wanted() and time.monotonic() < job.answer_by)
+            self._answerer.answer_part(jobs, lambda: is_wanted() and time.monotonic() < jobs[0].answer_by)
         except Exception as error:  # nobody waits for the executor's result, so the caller must hear of it
-            job.fail(failure_of(error))
-        if not job.open and is_wanted():
-            self._answerer.reply([job])
+            jobs[0].fail(failure_of(error))
+        if is_wanted():
+            self._answerer.reply([job for job in jobs if not job.open])

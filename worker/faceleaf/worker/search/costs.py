@@ -9,6 +9,7 @@ from faceleaf.worker.search.jobs import Job
 
 BATCH_COST = 64  # of a full batch at the least, since the index scans that many searches at once
 LONG_SCAN = 257  # from this cost on, a job would hold up the consumer's thread for too long
+SCANS_A_BATCH = 16  # they read the vectors once, so they cost little more than one does
 _FEW_FACES = 20_000  # comparing a query with so many in memory is quick
 _FEW_FETCHED = 300  # and so is reading so many from Redis, under a memory budget
 _MANY_FACES, _MANY_PEOPLE = 100, 20  # asked of one search; each person can cost a round of it
@@ -22,6 +23,13 @@ def time_cost(job: Job, gallery: GallerySettings, replica: Replica | None) -> in
         if (cost := cost + request_cost(request, gallery, replica)) >= LONG_SCAN:
             break
     return cost
+
+
+def cost_in_batch(request: Request, gallery: GallerySettings, replica: Replica | None) -> int:
+    """Scans of the whole gallery share most of their work."""
+    if isinstance(request, Search) and not request.filter and reads_most_faces(request, gallery):
+        return max(BATCH_COST // SCANS_A_BATCH, request.wanted // 4)
+    return request_cost(request, gallery, replica)
 
 
 def memory_cost(job: Job) -> int:

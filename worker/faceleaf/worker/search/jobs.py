@@ -25,7 +25,7 @@ class Job(Struct, eq=False, gc=False):
     abandoned_at: float = 0.0  # nobody waits any more
     start_by: float = 0.0  # if it is still in a queue then, it is refused
     cost: int = 0  # roughly, in plain searches
-    has_started: bool = False  # it is a long job, and has had a turn
+    has_started: bool = False  # it is a long job, and some of its requests are answered
     sets_freshness: bool = False  # a request has `after` or `max_staleness_ms`
     held_bytes: int = 0
     reply_bytes: int = 0

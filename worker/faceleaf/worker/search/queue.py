@@ -57,9 +57,11 @@ class DeadlineQueue:
         self.memory.add(sum([job.held_bytes for job in jobs]))
 
     def put_back(self, job: Job) -> None:
-        """A job that has started may go on until its deadline."""
-        job.has_started = True
-        self.add([job], job.answer_by)
+        """It goes before others with the same deadline. If it has started, it may go on until then."""
+        if job.has_started:
+            job.start_by = job.answer_by
+        heappush(self._heap, (job.answer_by, -next(self._arrivals), job))
+        self.memory.add(job.held_bytes)
 
     def take(self, cost: int, now: float) -> tuple[list[Job], list[Job]]:
         """Returns the next jobs, of about this cost in all, and those that it refused because they are too late."""
