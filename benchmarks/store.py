@@ -8,6 +8,7 @@ import time
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from faceleaf.store.ordering.sequencer import Progress, Sequencer
 from redis import Redis
 
 from benchmarks.report import add_write_option, machine, publish, table
@@ -20,7 +21,6 @@ from faceleaf.protocol.history import SettingsHistory
 from faceleaf.store import Store, writes
 from faceleaf.store.erasures import Digests
 from faceleaf.store.layouts import VERSION
-from faceleaf.store.ordering.sequencer import Progress, Sequencer
 from faceleaf.store.shard import Position
 
 FACES, BATCH, DIM = 100_000, 1000, 128

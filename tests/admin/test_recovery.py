@@ -179,13 +179,12 @@ def test_topics_that_kafka_lost_are_noticed_and_filled_from_redis(new_gallery):
 def test_an_erasure_holds_when_its_event_is_lost_and_the_upserts_are_not(new_gallery):
     gallery = new_gallery().create(partitions=2)
     sent = gallery.producer.send(gallery.topics.events, b"[]", partition=1).get(60)
-    apply(gallery.store(), GONE, 1, sent.timestamp - 1)
+    apply(gallery, GONE, 1, sent.timestamp - 1)
     settle(gallery, ERASE)
     drop_events(gallery, 0)
     flush(gallery)
     gallery.run("create", "--accept-loss")
-    apply(gallery.store(), GONE, 1, sent.timestamp - 1)
-    assert (settle(gallery), names(gallery)) == (BOTH_REFUSED, {})
+    assert (apply(gallery, GONE, 1, sent.timestamp - 1), names(gallery)) == (BOTH_REFUSED, {})
 
 
 def replace_events_topic(gallery):
@@ -244,8 +243,7 @@ def erased_since(new_module_gallery):
 
 def check_still_erased(gallery):
     assert (names(gallery), watched(gallery)) == ({"2": "kept", "3": "kept"}, {})
-    apply(gallery.store(), GONE, time_ms=int(time.time() * 1000))
-    assert settle(gallery) == BOTH_REFUSED
+    assert apply(gallery, GONE, time_ms=int(time.time() * 1000)) == BOTH_REFUSED
 
 
 @pytest.mark.parametrize("is_flushed", [False, True])

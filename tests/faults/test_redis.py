@@ -75,7 +75,7 @@ def test_one_of_two_workers_is_cut_off_until_the_change_log_has_moved_on(fleet):
         faults.cut_off(fleet, trim_log=True)
 
 
-@pytest.mark.parametrize("script", ["other events", "prepare", "commit"])
+@pytest.mark.parametrize("script", ["upserts", "prepare", "commit"])
 def test_the_reply_to_a_write_is_lost(fleet, script):
     with fleet.under_traffic():
         faults.lose_reply(fleet, script)
@@ -87,9 +87,10 @@ def test_an_upsert_whose_reply_is_lost_is_applied_once(fleet):
 
     traffic, before, lost, sent = fleet.traffic, changes(), fleet.proxy.replies_lost, 0
     faults.doom_reply(fleet, "upserts")
-    while fleet.proxy.replies_lost == lost:  # until one goes to the worker behind the proxy
-        traffic.write(traffic.upsert("f0"), partition=sent % len(traffic.partitions))
-        sent += 1
-        fleet.await_ingest()
+    with fleet.writing(fleet.workers[0]):
+        while fleet.proxy.replies_lost == lost:  # until one goes to the worker behind the proxy
+            traffic.write(traffic.upsert("f0"), partition=sent % len(traffic.partitions))
+            sent += 1
+            fleet.await_ingest()
     fleet.verify()
     assert changes() - before == sent

@@ -23,7 +23,7 @@ def test_a_worker_takes_over_from_one_that_was_killed(fleet, place):
         fleet.fill_places()
 
 
-@pytest.mark.parametrize("step", ["half-stored", "prepared"])
+@pytest.mark.parametrize("step", ["half-committed", "prepared"])
 def test_a_worker_paused_until_its_partitions_move(fleet, step):
     with fleet.under_traffic():
         faults.pause_worker(fleet, step)
@@ -35,10 +35,11 @@ def test_workers_joining_and_leaving(fleet):
 
 
 def test_sigterm_leaves_no_request_unanswered_and_no_event_behind(fleet):
-    traffic, leaver = fleet.traffic, fleet.workers[0]
+    traffic = fleet.traffic
     with fleet.traps.gate("confirmed") as holding:
-        while leaver.pid not in holding():  # until it has a batch in hand
+        while not holding():  # until the writer has a commit in hand
             traffic.write_at_random()
+        leaver = fleet.worker(*holding())
         waiting = [traffic.search(own_writes=True) for _ in range(20)]
         leaver.terminate()
         fleet.eventually(lambda: leaver.get("/readyz")[0] == 503)

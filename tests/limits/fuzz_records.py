@@ -8,26 +8,22 @@ from unittest import mock
 
 import msgpack
 import numpy as np
+from msgspec.structs import replace
 
 from faceleaf.errors import BY_CODE, BadInput
 from faceleaf.protocol import codec, events, requests
 from faceleaf.protocol.events import Upsert, check_records
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.history import SettingsHistory
-from faceleaf.protocol.plain_upserts import decode_all_plain
 from faceleaf.protocol.replies import Failure
-from faceleaf.protocol.upsert_columns import UpsertColumns
-from faceleaf.store import writes
-from faceleaf.store.erasures import Digests
 from faceleaf.store.faces import StoredFace
 from faceleaf.store.layouts import VERSION
-from faceleaf.store.queue import unpack_event
 from faceleaf.store.records import Block, pack_face, unpack_face
 from faceleaf.worker.search.decoding import check_vectors, read_job
 
 DIM = 3
 GALLERY = GallerySettings.of(dim=DIM, metric="cosine", thumbnails=True)
-_HISTORY, _DIGESTS = SettingsHistory.of(GALLERY), Digests(b"salt")
+_HISTORY = SettingsHistory.of(GALLERY)
 
 ODD_VALUES = [
     *(None, True, 0, -1, 2**64 - 1, 10**400, -(10**400), 1.5, 1e300, 5e-324, float("nan"), float("inf"), -float("inf")),
@@ -117,16 +113,14 @@ def as_events(value):
             codec.encode(refused.notice("t", 0, 0), as_json)
     assert np.isfinite(checked.vectors).all()
     versioned = [(VERSION.pack(1, 0, 0, place), event) for _, place, event in checked.accepted]
-    (written,) = writes.Packer(_HISTORY, _DIGESTS).events(versioned)
-    waiting = [event for _, event in versioned if not isinstance(event, Upsert)]
-    assert [unpack_event(body) for _, body in written.events] == waiting
-    faces = [(StoredFace.of(event, version), event) for version, event in versioned if isinstance(event, Upsert)]
-    assert written.records == [
-        pack_face(face, face.deadline(_HISTORY), replace=bool(sent.replace), readmit=bool(sent.readmit))
-        for face, sent in faces
-    ]
+    others = [event for _, event in versioned if not isinstance(event, Upsert)]
+    assert [
+        events.read_event(codec.decode(codec.encode(events.as_message(each))).messages[0]) for each in others
+    ] == others
+    faces = [StoredFace.of(event, version) for version, event in versioned if isinstance(event, Upsert)]
+    records = [pack_face(face, face.deadline(_HISTORY)) for face in faces]
     # Redis keeps a picture apart from its face.
-    records = [record.removesuffix(unpack_face(record).face.thumbnail or b"") for record in written.records]
+    assert [unpack_face(record).face for record in records] == [replace(face, thumbnail=None) for face in faces]
     return checked, Block(np.arange(len(records)), records, DIM)
 
 
@@ -153,7 +147,4 @@ def check_record(value):
         general = check_records([value], GALLERY)
     assert checked.accepted == general.accepted
     assert [str(each.error) for each in checked.refused] == [str(each.error) for each in general.refused]
-    if (plain := decode_all_plain([value], DIM)) and (columns := UpsertColumns.if_flawless(plain[0], GALLERY)):
-        assert not general.refused
-        assert columns.by_field == UpsertColumns.of([event for *_, event in general.accepted], DIM).by_field
     return bool(checked.accepted)

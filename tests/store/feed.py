@@ -1,4 +1,4 @@
-"""Feeds the store by hand, with no Kafka, in any order that partitions can give."""
+"""Feeds the writer by hand, with no Kafka, in any order that partitions can give."""
 
 import secrets
 import time
@@ -6,19 +6,16 @@ import zlib
 
 import numpy as np
 
+from faceleaf.kafka import Record
 from faceleaf.protocol import codec
-from faceleaf.protocol.events import check_records
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.history import SettingsChange, SettingsHistory
-from faceleaf.store import Store, writes
-from faceleaf.store.erasures import Digests
+from faceleaf.store import Store, rebuild_trigger
 from faceleaf.store.layouts import VERSION
-from faceleaf.store.ordering.commit import align, are_aligned
-from faceleaf.store.ordering.sequencer import Progress, Sequencer
-from faceleaf.store.ordering.window import Sample
-from faceleaf.store.queue import Sender
-from faceleaf.store.shard import Position
 from faceleaf.store.watches import WatchReader
+from faceleaf.writer.intake import Intake
+from faceleaf.writer.merge import Merge
+from faceleaf.writer.writer import Writer
 from tests.faults.rig.model import Model
 
 DIM = 8
@@ -33,8 +30,18 @@ def vector_of(face, frame=0):
     return (base + np.float32(frame / 1000)).tobytes()
 
 
+class _SampledByHand(Merge):
+    def __init__(self, feed):
+        super().__init__(feed.writer.positions, feed.ends)
+        self._feed = feed
+
+    def _sample(self):
+        feed = self._feed
+        self._ends, self._sampled_ms = feed.known_ends or feed.ends(), feed.now or int(time.time() * 1000)
+
+
 class Feed:
-    """Events with the versions that ingest would give them, a millisecond apart."""
+    """Events a millisecond apart. It is also the writer's recorder and index."""
 
     def __init__(self, redis, shards=1, history=None, **settings):
         settings = GallerySettings(
@@ -45,13 +52,19 @@ class Feed:
         for shard in self.store.shards:
             shard.start({})
         self.store.publish("no topic")
-        self.digests = Digests(self.store.salt)
         self.model = Model(settings.max_distance)
         self.events = {partition: [] for partition in PARTITIONS}
         self.time = LONG_AGO
         self.now = None  # the worker's clock, if not the real one
         self.expected_refusals, self.refusals, self.erasures = {}, {}, []
-        self.sequencer = Sequencer(self.store, self._record)
+        self.format_3_since = 0
+        self.take_over()
+
+    def take_over(self):
+        """A new writer, which has read nothing."""
+        self.writer = Writer(self.store, lambda: self.store.head().history, self, self)
+        self.intake = Intake(_SampledByHand(self), lambda: self.format_3_since)
+        self.known_ends = None  # what Kafka says of its ends, if not the truth
 
     def append(self, partition, op, **fields):
         self.time += 1
@@ -71,41 +84,24 @@ class Feed:
     def ends(self):
         return {partition: len(events) for partition, events in self.events.items()}
 
-    def apply(self, shard, partition, start, end):
-        times, values = zip(*self.events[partition][start:end], strict=True)
-        checked = check_records(values, self.store.settings)
-        assert not checked.refused
-        versioned = [(VERSION.pack(times[at], partition, start + at, 0), event) for at, _, event in checked.accepted]
-        senders = [Sender(offset, True, b"%d" % offset) for offset in range(start, end)]
-        parts = writes.Packer(self.store.head().history, self.digests, senders).events(versioned)
-        return shard.apply(partition, start, Position(end, times[-1]), parts[shard.number])
+    def read(self, *partitions, most=None):
+        """What the writer has not read of these partitions."""
+        for partition in partitions or list(self.events):
+            unread = list(enumerate(self.events[partition]))[self.intake.merge.start_of(partition) :][:most]
+            records = [Record("events", partition, offset, at, None, value, ()) for offset, (at, value) in unread]
+            self.intake.merge.add(partition, records)
 
-    def read(self, *partitions):
-        """All of these partitions, on every shard."""
-        for partition in partitions or PARTITIONS:
-            for shard in self.store.shards if self.events[partition] else ():
-                assert self.apply(shard, partition, 0, len(self.events[partition]))
-
-    def sample(self):
-        """What the barrier notes before a step."""
-        times = [at.time for state in self.store.states() for at in state.positions.values()]
-        return Sample(max(times, default=0), self.now or int(time.time() * 1000), self.ends())
-
-    def step(self, sample=None, spared=None):
-        views = self.sequencer.read()
-        if are_aligned(views):
-            return self.sequencer.settle(self.store.head(), views, [sample or self.sample()], spared)
-        align(views)
-        return Progress.MORE
+    def step(self, spared=None):
+        return self.writer.step(self.intake, spared)
 
     def settle(self):
-        while self.step() is Progress.MORE:
+        while self.step():
             pass
 
     def finish(self):
         self.read()
         self.settle()
-        assert not any(state.pending for state in self.store.states())
+        assert self.intake.merge.is_empty and not self.writer.has_work_in_hand
 
     def run(self, *events):
         """Each event on partition 0, to its end. Returns the codes of those that were refused."""
@@ -142,17 +138,26 @@ class Feed:
         assert self.watched() == self.model.watched()
         assert self.refusals == self.expected_refusals
 
-    def _record(self, outcome):
-        self.erasures += outcome.erasures
-        for refusal in outcome.refusals:
+    def send(self, effects):
+        self.erasures += effects.erasures
+        for refusal in effects.refusals:
             _, partition, offset, _ = VERSION.unpack(refusal.version)
-            assert refusal.sender in (Sender(offset, True, b"%d" % offset), Sender())
+            assert (refusal.record.partition, refusal.record.offset) == (partition, offset)
             self.refusals[partition, offset] = refusal.error.code
+
+    def has_confirmed(self):
+        return True
+
+    def choose_leaves(self, vectors):
+        return 0, np.empty((len(vectors), 0), np.int32)
+
+    def note_erased(self, vectors):
+        rebuild_trigger.note_erased(self.store, vectors)
 
 
 def random_event(rng, number, ops=None):
     """Few ids, names, faces and lists, so that events meet often."""
-    weights = {"upsert": 12, "delete": 2, "label": 3, "update": 1, "rename": 1, "erase": 1, "watch": 3, "unwatch": 2}
+    weights = {"upsert": 12, "delete": 2, "label": 3, "update": 1, "rename": 1, "erase": 1, "watch": 3, "unwatch": 3}
     op = rng.choices(*zip(*((op, weight) for op, weight in weights.items() if not ops or op in ops), strict=True))[0]
     face_id, person, watchlist = f"f{rng.randrange(10)}", f"p{rng.randrange(4)}", f"l{rng.randrange(2)}"
     tags = rng.choice([{}, {}, {"tags": {"watchlist": watchlist}}, {"tags": {"door": "a"}}])
@@ -161,10 +166,13 @@ def random_event(rng, number, ops=None):
         flags = {flag: True for flag in ("replace", "readmit") if rng.random() < 0.15}
         fields = {"id": face_id, "vector": vector, "ref": f"r{number}", **rng.choice([{}, {"person": person}])}
         return op, fields | tags | flags
+    subject = rng.choice([{"id": face_id}, {"person": person}])
     return op, {
         "delete": {"id": face_id},
         "label": {"id": face_id, "person": rng.choice([person, person, None])},
         "update": {"id": face_id, "camera": f"c{number}", **tags, **rng.choice([{}, {"clear": ["ref"]}])},
         "rename": {"person": person, "to": f"p{rng.randrange(4)}"},
         "erase": {"person": person, "similar": [face_id]},
-    }.get(op) or rng.choice([{"id": face_id}, {"person": person}]) | {"watchlist": rng.choice([watchlist] * 5 + [None])}
+        "watch": subject | {"watchlist": watchlist},
+        "unwatch": subject | {"watchlist": rng.choice([watchlist, watchlist, None])},
+    }[op]

@@ -30,13 +30,14 @@ def test_a_replica_that_is_far_behind_never_holds_a_face_twice(redis):
 
     # The first entry names the slot that the mover takes in the last, more than one read of the log later.
     feed.append(0, "delete", id="leaver")
-    for _ in range(300):
+    for _ in range(600):
         feed.append(0, "delete", id="nobody")
     for op, face_id in [("delete", "mover"), ("upsert", "heir"), ("upsert", "mover")]:
         feed.append(0, op, id=face_id, **({"vector": vector_of(face_id)} if op == "upsert" else {}))
-    for offset in range(2, feed.ends()[0]):
-        feed.apply(feed.store.shards[0], 0, offset, offset + 1)
-        feed.step(feed.sample()._replace(ends={0: offset + 1}))
+    feed.now = feed.time
+    for _ in range(2, feed.ends()[0]):
+        feed.read(0, most=1)
+        feed.step()
 
     catalog = log_tailer.replica.catalog
     for expected in (["mover"], ["heir", "mover"]):

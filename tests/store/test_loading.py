@@ -5,7 +5,6 @@ import pytest
 from faceleaf.store import Store
 from faceleaf.store.consistent_read import read_gallery
 from faceleaf.store.loading import Loader
-from faceleaf.store.ordering.sequencer import Sequencer
 from faceleaf.store.shard import Position
 from tests.store.feed import Feed, vector_of
 
@@ -28,7 +27,7 @@ def snapshot(feed):
         removed = loader.recover_erasures(feed.erasures, has_gap=True, orderings=orderings)
         loader.finish([{0: Position(feed.ends()[0], feed.time)}], orderings)
         feed.store.publish("no topic")
-        feed.sequencer = Sequencer(feed.store, feed._record)
+        feed.take_over()
         return removed
 
     return restore

@@ -37,17 +37,18 @@ def test_every_kind_of_event(redis):
     feed.assert_as_model()
 
 
-@pytest.mark.parametrize("counter", ["sequence", "watch_revision", "changes", "erasures"])
+@pytest.mark.parametrize("counter", ["sequence", "watch_revision", "changes", "commits"])
 def test_a_counter_passes_a_round_number(redis, counter):
     for short_by in (1, 16, 17, 33):  # one of its steps lands on the number
         feed = Feed(redis)
         (shard,), (reader,), watches = feed.store.shards, feed.store.readers(), WatchReader(feed.store)
         watches.changes()
         redis.hset(shard.keys["state"], counter, ROUND - short_by)
+        feed.take_over()
         feed.run({"id": "a", "vector": vector_of("a"), "person": "Ann", "tags": {"watchlist": "x"}})
         assert list(watches.changes().people) == ["Ann"]
         feed.run({"op": "erase", "person": "Ann"})
-        assert (feed.faces(), watches.changes()) == ({}, (True, {}))
+        assert (feed.faces(), watches.changes()) == ({}, (False, {"Ann": []}))
         assert counter == "sequence" or reader.changes().block.vacant.tolist() == [0]
 
 
@@ -55,6 +56,7 @@ def test_a_face_in_a_slot_with_a_round_number_is_stored_changed_and_removed(redi
     feed = Feed(redis, unnamed_lifetime=1e12)
     (shard,) = feed.store.shards
     redis.hset(shard.keys["state"], "slots", ROUND)
+    feed.take_over()
     (reader,) = feed.store.readers()
     feed.run({"id": "a", "vector": vector_of("a")}, {"op": "label", "id": "a", "person": "Ann"})
     assert reader.changes().block.rows.tolist() == [ROUND]

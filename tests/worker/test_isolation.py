@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from faceleaf.errors import Unavailable
-from faceleaf.kafka import Ack, Cluster, SharedProducer, open_producer
+from faceleaf.kafka import Ack, Cluster, Record, SharedProducer, open_producer
 from faceleaf.protocol.gallery import Topics
 from faceleaf.replica import breaker
 from faceleaf.replica.breaker import Breaker
@@ -18,7 +18,7 @@ from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker import outbox
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
-from faceleaf.worker.ingest.events import EventHandler
+from faceleaf.worker.ingest import EventHandler
 from faceleaf.worker.loop import ConsumerLoop
 from faceleaf.worker.request_memory import MOST_BYTES, Allowance, RequestMemory
 from faceleaf.worker.subscription import Subscription
@@ -123,16 +123,21 @@ def test_events_wait_behind_an_unconfirmed_rejection_and_the_thread_does_not(new
     for value in b"no event", {"id": "good", "vector": random_faces(1)[0].tobytes()}:
         gallery.send(value)
     state = GalleryState(gallery.name, MetadataCache(gallery.redis, gallery.name))
-    handler = EventHandler(gallery.cluster, state, lambda: None)
-    handler.partitions = SimpleNamespace(position=lambda _: None, pause=paused.update, resume=paused.difference_update)
+    handler = EventHandler(gallery.cluster, state)
+    handler.partitions = SimpleNamespace(
+        owned=[0], position=lambda _: None, pause=paused.update, resume=paused.difference_update
+    )
     Subscription("ingest", handler, state).open(kafka)
     handler.assign([0])
     handler.submit({0: gallery.records(gallery.topics.events)})
     handler.poll(time.monotonic())
+    assert (list(gallery.stored()), handler.committable(), paused) == ([], {0: 0}, set())
+    handler.submit({0: [Record("", 0, 2 + at, 0, None, b"[" + b" " * 900_000 + b"]", ()) for at in range(10)]})
+    handler.poll(time.monotonic())
     assert (list(gallery.stored()), handler.committable(), paused) == ([], {0: 0}, {0})
     kafka.answer()
-    handler.poll(time.monotonic())
-    assert (list(gallery.stored()), handler.committable(), paused, kafka.waiting) == (["good"], {0: 2}, set(), [])
+    wait_for(lambda: handler.poll(time.monotonic()))
+    assert (list(gallery.stored()), handler.committable(), paused, kafka.waiting) == (["good"], {0: 12}, set(), [])
 
 
 def test_a_gallery_whose_messages_pile_up_stops_until_they_have_their_outcome(monkeypatch):

@@ -1,15 +1,18 @@
 """A gallery's contents in a form that compares, and a way to apply events with no worker."""
 
-from faceleaf.admin.recorder import Recorder
+from itertools import islice
+
+import numpy as np
+
+from faceleaf.kafka import Deliveries, Record, SharedProducer
 from faceleaf.protocol import codec
-from faceleaf.protocol.events import check_records
-from faceleaf.store import writes
 from faceleaf.store.consistent_read import read_gallery
-from faceleaf.store.erasures import Digests
-from faceleaf.store.layouts import VERSION
-from faceleaf.store.ordering.sequencer import Sequencer
 from faceleaf.store.shard import Position
 from faceleaf.store.watches import WatchReader
+from faceleaf.writer.intake import Intake
+from faceleaf.writer.merge import Merge
+from faceleaf.writer.recorder import Recorder
+from faceleaf.writer.writer import Writer
 
 START_MS = 1_700_000_000_000
 
@@ -37,42 +40,44 @@ def whole(gallery):
     """All that decides what later events will do."""
     store = gallery.store()
     contents = read_gallery(store, lambda block: None)
-    for shard in contents.shards:
-        shard.unconfirmed.sort()
     states = [(state.positions, state.visible, state.tombstones, state.next_deadline) for state in store.states()]
     return stored_faces(gallery), contents, states, store.history, store.salt
 
 
-def apply(store, events, partition=0, time_ms=None):
-    """One record's events at the partition's next offset. All but upserts of new ids wait for `settle`."""
-    at = store.positions().get(partition, Position())
-    time_ms = time_ms or max(at.time + 1, START_MS)
-    checked = check_records([codec.encode(events)], store.settings)
-    assert not checked.refused
-    versioned = [(VERSION.pack(time_ms, partition, at.offset, place), event) for _, place, event in checked.accepted]
-    by_shard = writes.Packer(store.history, Digests(store.salt)).events(versioned)
-    assert store.apply(partition, at.offset, Position(at.offset + 1, time_ms), by_shard)
+class _WithoutExpiry(Merge):
+    settled_ms = 0
 
 
-def send_and_apply(gallery, events, partition=0):
-    """As a worker that was stopped before its barrier could run."""
+class _NoIndex:
+    def choose_leaves(self, vectors):
+        return 0, np.empty((len(vectors), 0), np.int32)
+
+    def note_erased(self, vectors):
+        pass
+
+
+def apply(gallery, events, partition=0, time_ms=None, commits=None):
+    """One record's events at the partition's next offset, whatever Kafka holds. Returns what was refused."""
+    store, refused = gallery.store(), []
+    with SharedProducer(gallery.settings) as producer:
+        recorder = Recorder(gallery.topics, Deliveries(producer), 60)
+        writer = Writer(store, lambda: store.history, recorder, _NoIndex())
+        at, intake = writer.positions.get(partition, Position()), Intake(_WithoutExpiry(writer.positions, dict), int)
+        time_ms = time_ms or max(at.time + 1, START_MS)
+        intake.merge.add(partition, [Record("events", partition, at.offset, time_ms, None, codec.encode(events), ())])
+        for effects in islice(iter(lambda: writer.step(intake), None), commits):
+            refused += ((refusal.id, refusal.error.code) for refusal in effects.refusals)
+    return refused
+
+
+def send_and_apply(gallery, events, partition=0, **options):
     sent = gallery.producer.send(gallery.topics.events, codec.encode(events), partition=partition).get(60)
-    apply(gallery.store(), events, partition, sent.timestamp)
+    return apply(gallery, events, partition, sent.timestamp, **options)
 
 
 def settle(gallery, *events):
-    """Apply these too, and run all that waits. Returns the ids and codes of what was refused."""
-    if events:
-        send_and_apply(gallery, list(events))
-    refused = []
-
-    def record(outcome):
-        recorder.record(outcome)
-        refused.extend((refusal.id, refusal.error.code) for refusal in outcome.refusals)
-
-    with Recorder(gallery.settings) as recorder:
-        Sequencer(gallery.store(), record).drain()
-    return refused
+    """Returns the ids and codes of those that were refused."""
+    return send_and_apply(gallery, list(events))
 
 
 def upserts(vectors, first=0, **fields):

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import tracemalloc
 
 import pytest
@@ -9,10 +10,9 @@ import pytest
 from faceleaf.admin.backup import export, spool
 from faceleaf.errors import Unavailable
 from faceleaf.local import Child, free_port
-from faceleaf.store import consistent_read, reader
+from faceleaf.store import consistent_read, reader, view
 from faceleaf.store.keyspace import delete_keys
-from faceleaf.store.ordering import view
-from tests.admin.backup.contents import apply, deletes, faces_of, send_and_apply, settle, upserts, whole
+from tests.admin.backup.contents import apply, deletes, faces_of, names, send_and_apply, settle, upserts, whole
 from tests.harness import random_faces
 
 
@@ -37,13 +37,12 @@ def test_writes_between_any_two_reads_leave_one_moment_and_no_trace(new_gallery,
 
     def keep_then_write(self, block):
         keep(self, block)
-        if (turn := next(rounds, None)) is not None:
+        if not gallery.store().states()[0].is_paused and (turn := next(rounds, None)) is not None:
             # Freed slots are used again, so an id moves between rows that were read and rows that were not.
             moved = [turn, 299 - turn]
             events = deletes([*moved, 100 + turn]) + upserts(faces[300 + turn :][:1], turn)
             events += upserts(faces[400 + turn :][:1], 299 - turn) + upserts(faces[500 + turn :][:1], 500 + turn)
             send_and_apply(gallery, events, turn % 3)
-            settle(gallery)
             send_and_apply(gallery, [{"op": "label", "id": 50 + turn, "person": "q"}], turn % 3)
 
     monkeypatch.setattr(reader, "BLOCK_SLOTS", 24)
@@ -59,25 +58,37 @@ def test_writes_between_any_two_reads_leave_one_moment_and_no_trace(new_gallery,
     assert whole(gallery) == expected
 
 
-def test_a_write_in_the_last_instant_is_in_neither_the_faces_nor_the_positions(new_gallery, path, monkeypatch):
+def test_a_commit_in_the_last_instant_is_in_both_the_faces_and_the_positions(new_gallery, path, monkeypatch):
     gallery, faces = new_gallery().create(), random_faces(12)
     settle(gallery, *upserts(faces[:10]), *deletes(range(20, 27)))
-    read_shard, late = consistent_read._GalleryRead._read_shard, upserts(faces[10:], 10) + deletes([0, 1, 19])
-    before = whole(gallery)
+    read_shard, late = consistent_read._GalleryRead._read_shard, [upserts(faces[10:], 10) + deletes([0, 19])]
 
     def write_then_read(*arguments):
-        send_and_apply(gallery, late)
+        if late:
+            gallery.store().shards[0].pause_writer(0)  # as if the writer had not heard of the pause
+            time.sleep(0.01)
+            send_and_apply(gallery, late.pop())
         return read_shard(*arguments)
 
     monkeypatch.setattr(view, "PAGE", 5)
     with monkeypatch.context() as patch:
         patch.setattr(consistent_read._GalleryRead, "_read_shard", write_then_read)
-        assert "exported 10 faces" in gallery.run("export", path).stdout
+        assert "exported 11 faces" in gallery.run("export", path).stdout
     expected = whole(gallery)
     gallery.run("restore", path, "--replace")
-    assert whole(gallery) == before != expected
-    apply(gallery.store(), late, time_ms=gallery.records(gallery.topics.events)[-1].timestamp)
     assert whole(gallery) == expected
+
+
+def test_a_rename_that_is_half_done_is_finished_in_the_copy_without_its_event(new_gallery, path, monkeypatch):
+    gallery, copy = new_gallery().create(shards=2), new_gallery()
+    monkeypatch.setattr(view, "PAGE", 8)
+    settle(gallery, *upserts(random_faces(40), person="Jhon"))
+    send_and_apply(gallery, [{"op": "rename", "person": "Jhon", "to": "John"}], commits=3)
+    assert set(names(gallery).values()) == {"Jhon", "John"}
+    gallery.run("export", path)
+    copy.run("restore", path)
+    settle(copy, *deletes(["nobody"]))
+    assert list(names(copy).values()) == ["John"] * 40
 
 
 def test_the_file_is_private_and_status_shows_the_export(small, path):
@@ -158,8 +169,7 @@ def test_it_says_what_it_may_lack(new_gallery, path):
 def test_memory_does_not_grow_with_the_gallery(new_gallery, path, monkeypatch):
     gallery = new_gallery().create(dim=2048)
     for first in range(0, 6000, 100):
-        apply(gallery.store(), upserts(random_faces(100, 2048, first), first))
-    settle(gallery)
+        apply(gallery, upserts(random_faces(100, 2048, first), first))
     copy = new_gallery()
     monkeypatch.setattr(reader, "BLOCK_SLOTS", 128)
 

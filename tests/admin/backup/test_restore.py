@@ -12,7 +12,7 @@ from faceleaf.admin.reattach import reattach
 from faceleaf.local import LocalServers, RedisServer
 from faceleaf.store import keys
 from faceleaf.store.keyspace import delete_keys
-from tests.admin.backup.contents import apply, deletes, faces_of, names, send_and_apply, upserts, watched, whole
+from tests.admin.backup.contents import apply, deletes, faces_of, send_and_apply, upserts, whole
 from tests.harness import random_faces, wait_for
 
 FACES = random_faces(4000)
@@ -73,28 +73,12 @@ def test_a_snapshot_taken_under_load_and_a_replay_give_the_same_gallery(new_gall
     assert client.search(FACES[3999]).matches[0].id == "3999"
 
 
-def test_tombstones_and_waiting_erasures_still_act_on_events_that_were_unread(new_gallery, path):
-    gallery = new_gallery().create()
-    gallery.send(upserts(FACES[:4], person="gone"), partition=1)
-    time.sleep(0.005)  # Kafka's clock orders partitions, to the millisecond
-    late = [{"op": "label", "id": 1, "person": "kept"}, {"op": "label", "id": 0, "person": "kept"}]
-    late.append({"op": "watch", "id": 1, "watchlist": "staff"})
-    send_and_apply(gallery, [*deletes([0]), *late, {"op": "erase", "person": "gone"}], partition=2)
-    gallery.run("export", path)
-    delete_keys(gallery.redis, gallery.name)
-    gallery.run("restore", path)
-
-    gallery.serve("ingest")
-    wait_for(lambda: gallery.store().states()[0].visible == {0: 0, 1: 1, 2: 1})
-    assert (names(gallery), watched(gallery)) == ({"1": "kept"}, {"kept": ["staff"]})
-
-
 def test_new_empty_servers_take_a_snapshot_and_go_on_from_it(new_gallery, path, tmp_path):
     old = new_gallery().create(model="m", max_distance=0.3, partitions=2, unnamed_lifetime=86_400)
     ahead = int(time.time() * 1000) + 3_600_000  # the old broker's clock
     details = {"model": "m", "camera": "c", "seen_at": ahead, "tags": {"a": "é"}, "quality": 0.5, "ref": "s3://b/k"}
-    apply(old.store(), upserts(FACES[:5], **details) + upserts(FACES[5:8], 5, person="gone", model="m"), 1, ahead)
-    apply(old.store(), [{"op": "erase", "person": "gone"}], 0, ahead + 1)
+    apply(old, upserts(FACES[:5], **details) + upserts(FACES[5:8], 5, person="gone", model="m"), 1, ahead)
+    apply(old, [{"op": "erase", "person": "gone"}], 0, ahead + 1)
     configuration.configure(old.cluster, old.store(), min_quality=0.9)
     old.run("export", path)
 
@@ -167,17 +151,6 @@ def test_a_snapshot_that_kafka_cannot_bring_up_to_date_needs_force(new_gallery, 
     assert not reattach(gallery.cluster, gallery.store()), "a worker would stop"
 
 
-def test_a_forced_restore_keeps_a_waiting_erasure_for_the_events_that_are_left(new_gallery, path):
-    gallery = new_gallery().create()
-    gallery.send(upserts(FACES[:1], person="gone"), partition=0)
-    send_and_apply(gallery, [{"op": "erase", "person": "gone"}], partition=2)
-    gallery.run("export", path)
-    lose_a_deletion(gallery)
-    gallery.run("restore", path, "--replace", "--force")
-    (state,) = gallery.store().states()
-    assert (state.pending, [state.positions[part].offset for part in range(3)]) == (1, [0, 1, 1])
-
-
 def test_a_reattached_gallery_is_not_replayed_from_its_new_topic_alone(exported):
     expected, events = faces_of(exported), exported.topics.events
     exported.kafka_admin.delete_topics([events])
@@ -222,7 +195,7 @@ def test_a_damaged_file_changes_nothing(new_gallery, exported, path):
 def test_a_redis_that_is_too_small_is_left_with_no_half_gallery(new_gallery, path, tmp_path):
     source = new_gallery().create()
     for first in range(0, 20_000, 4000):
-        apply(source.store(), upserts(FACES, first))
+        apply(source, upserts(FACES, first))
     source.run("export", path)
     with RedisServer(tmp_path / "redis") as server, new_gallery(redis=SecretStr(server.url)) as small:
         small.redis.config_set("maxmemory", path.stat().st_size - 1)

@@ -97,7 +97,7 @@ def test_a_wrong_file_is_refused_with_its_cause(content, cause):
 
 def test_a_newer_format_asks_for_an_upgrade(monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(snapshot, "FORMAT", 3)
+        later.setattr(snapshot, "FORMAT", 4)
         content = written()
-    with pytest.raises(SetupError, match="format 3, newer than 2; upgrade"):
+    with pytest.raises(SetupError, match="format 4, newer than 3; upgrade"):
         read(content)

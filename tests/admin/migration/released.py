@@ -1,4 +1,4 @@
-"""The first release, unpacked from its commit and run with the installed dependencies."""
+"""A release, unpacked from its commit and run with the installed dependencies."""
 
 import io
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-COMMIT = "3f37c37"
+COMMITS = {1: "3f37c37", 2: "3bac297"}  # by the format that each writes
 _REPOSITORY = Path(__file__).parents[3]
 # An ingest worker of a small gallery needs no kernel, and compiling them all takes a minute.
 WITHOUT_WARM_UP = (
@@ -18,12 +18,13 @@ WITHOUT_WARM_UP = (
 
 
 class Released:
-    def __init__(self, folder):
+    def __init__(self, folder, its_format):
+        commit = COMMITS[its_format]
         archive = subprocess.run(
-            ["git", "-C", _REPOSITORY, "archive", COMMIT, "worker"], capture_output=True, check=False
+            ["git", "-C", _REPOSITORY, "archive", commit, "worker"], capture_output=True, check=False
         )
         if archive.returncode:
-            pytest.skip(f"this checkout lacks the commit {COMMIT}")
+            pytest.skip(f"this checkout lacks the commit {commit}")
         with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
             files.extractall(folder, filter="data")
         self.env = {"PYTHONPATH": str(Path(folder, "worker"))}
@@ -40,5 +41,5 @@ class Released:
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + done.stderr
 
-    def serve(self, gallery):
-        return gallery.serve("ingest", launcher=(sys.executable, "-c", WITHOUT_WARM_UP), env=self.env)
+    def serve(self, gallery, program=WITHOUT_WARM_UP):
+        return gallery.serve("ingest", launcher=(sys.executable, "-c", program), env=self.env)

@@ -56,7 +56,7 @@ def test_killed_before_any_write_it_can_be_run_again(gallery, monkeypatch):
             except Unavailable:
                 pass
         redis.delete(keys.key(gallery.name, "creating"))  # it would expire
-        is_published = redis.hget(keys.key(gallery.name, "gallery"), "format") == b"2"
+        is_published = redis.hget(keys.key(gallery.name, "gallery"), "format") == b"3"
         has_old_faces = "faces" in key_names(gallery)
         has_copy = "v2:faces" in key_names(gallery)
         is_fenced = redis.hget(keys.key(gallery.name, "state", 1), "incarnation") in (b"migrating", None)

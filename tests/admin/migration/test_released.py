@@ -38,7 +38,7 @@ def is_applied(gallery, offset):
 
 
 def test_there_and_back(new_gallery, tmp_path, monkeypatch):
-    released, gallery, snapshot = Released(tmp_path / "released"), new_gallery(), tmp_path / "old.snapshot"
+    released, gallery, snapshot = Released(tmp_path / "released", 1), new_gallery(), tmp_path / "old.snapshot"
     settings = "--dim", 16, "--metric", "cosine", "--max-distance", 0.3, "--unnamed-lifetime", "9d", "--shards", 2
     released.run(gallery, "create", *settings, "--partitions", 2)
     old_worker = released.serve(gallery)

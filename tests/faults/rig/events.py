@@ -82,10 +82,10 @@ class Decisions:
         return {"op": "update", "id": self._id(), **self._rng.choice(changes)}
 
     def _watch(self):
-        return {"op": "watch", **self._subject(), "watchlist": self._rng.choice([*WATCHLISTS * 3, None])}
+        return {"op": "watch", **self._subject(), "watchlist": self._rng.choice(WATCHLISTS)}
 
     def _unwatch(self):
-        return {"op": "unwatch", **self._subject(), "watchlist": self._rng.choice(WATCHLISTS)}
+        return {"op": "unwatch", **self._subject(), "watchlist": self._rng.choice([*WATCHLISTS * 2, None])}
 
     def _rename(self):
         return {"op": "rename", "person": self._rng.choice(PEOPLE), "to": self._rng.choice(PEOPLE)}

@@ -6,18 +6,15 @@ import time
 from contextlib import ExitStack, contextmanager
 from operator import ne
 
-from faceleaf.store import shard
-from faceleaf.store.ordering import view
+from faceleaf.store import view
 from tests.faults.rig.redises import ask
 
-INGEST_STEPS = ["read", "refused", "rejection-sent", "confirmed", "half-stored", "stored"]
-BARRIER_STEPS = ["chosen", "decided", "recorded", "prepared", "half-committed"]
-WRITE_STEPS = INGEST_STEPS + BARRIER_STEPS
+WRITE_STEPS = ["read", "chosen", "decided", "refused", "rejection-sent", "erasure-sent"]
+WRITE_STEPS += ["confirmed", "prepared", "half-committed", "stored"]
 SCRIPTS = {
-    "upserts": shard._ingest,
-    "other events": shard._ingest_without_faces,
-    "prepare": view._prepare,
-    "commit": view._commit,
+    "upserts": view._commit[False],
+    "prepare": view._prepare[False],
+    "commit": view._commit[True],  # of the other shards, and of the first if there is no upsert
 }
 
 
@@ -72,9 +69,10 @@ def pause_worker(fleet, step):
 
 
 def join_and_leave(fleet, place):
-    """A new worker takes a share of the events and of the requests. Then an old one drains on SIGTERM."""
+    """A new worker takes the events and a share of the requests. Then an old one drains on SIGTERM."""
     newcomer, leaver = fleet.serve_at(place).wait_ready(), fleet.workers[place]
-    fleet.eventually(lambda: newcomer.metric("faceleaf_events_total"))
+    with fleet.writing(newcomer):
+        fleet.eventually(lambda: newcomer.metric("faceleaf_events_total"))
     fleet.eventually(lambda: newcomer.metric("faceleaf_requests_total", outcome="ok"))
     leaver.terminate()
     assert leaver.wait(60) == 0, leaver.output()
@@ -175,8 +173,9 @@ def doom_reply(fleet, script):
 def lose_reply(fleet, script):
     """Redis runs one of the scripts that write, and the worker never hears."""
     lost = fleet.proxy.replies_lost
-    doom_reply(fleet, script)
-    fleet.eventually(lambda: fleet.proxy.replies_lost > lost)
+    with fleet.writing(fleet.workers[0]):
+        doom_reply(fleet, script)
+        fleet.eventually(lambda: fleet.proxy.replies_lost > lost)
 
 
 # Kafka

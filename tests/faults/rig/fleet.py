@@ -122,6 +122,10 @@ class Fleet(ExitStack):
         self.remove(*workers)
         self.fill_places()
 
+    def writing(self, worker):
+        """For as long as this lasts, the election gives the gallery to this worker."""
+        return self.traps.switched_on("writer", worker.pid)
+
     def key(self, name, shard=0):
         return keys.key(self.gallery.name, name, shard)
 

@@ -32,28 +32,24 @@ def wrap(traps, owner, name, before=None, after=None, when=lambda *_: True):
 
 
 def run_worker(traps, nursery, ports, arguments):
-    from faceleaf.admin.recorder import Recorder
     from faceleaf.cli.app import main
     from faceleaf.replica.log_tailer import LogTailer
     from faceleaf.replica.replica import Replica
-    from faceleaf.store import Store
     from faceleaf.store.generations import Generations
-    from faceleaf.store.ordering import expiry, sequencer
-    from faceleaf.store.ordering.view import ShardView
-    from faceleaf.store.shard import Shard
+    from faceleaf.store.view import ShardView
     from faceleaf.worker import subscription
-    from faceleaf.worker.ingest.events import EventHandler
-    from faceleaf.worker.outbox import Outbox
+    from faceleaf.worker.ingest import EventHandler
+    from faceleaf.writer import expiry, writer
+    from faceleaf.writer.recorder import Recorder
+    from faceleaf.writer.rules import Rules
 
     wrap(traps, EventHandler, "submit", "read", when=lambda _, polled: any(polled.values()))
-    wrap(traps, Outbox, "reject", "refused", "rejection-sent", lambda _, refused, *rest: refused)
-    wrap(traps, Store, "apply", "confirmed", "stored", lambda *arguments: any(arguments[4]))
-    wrap(traps, Shard, "apply", after="half-stored", when=lambda own, *rest: own.number == 0 and rest[3])
-
-    wrap(traps, sequencer.Sequencer, "decide", "chosen", when=lambda *arguments: arguments[3].waiting)
-    wrap(traps, Recorder, "record", "decided", "recorded")
+    wrap(traps, Rules, "run", "chosen", "decided", lambda _, events: events)
+    wrap(traps, Recorder, "send", "refused", "rejection-sent", lambda _, effects: effects.refusals)
+    wrap(traps, Recorder, "send", after="erasure-sent", when=lambda _, effects: effects.erasures)
+    wrap(traps, writer, "commit_all", "confirmed", "stored", lambda commits, *_: any(c.changed_slots for c in commits))
     wrap(traps, ShardView, "prepare", after="prepared")
-    wrap(traps, ShardView, "commit", after="half-committed", when=lambda view, _: view.shard.number == 0)
+    wrap(traps, ShardView, "commit_prepared", before="half-committed")
     wrap(traps, Generations, "take_lease", before="asking-for-lease")
     wrap(traps, Replica, "carry_over", before="moving-leaves")
     wrap(traps, LogTailer, "step", before=f"following-{os.getpid()}")
@@ -62,12 +58,25 @@ def run_worker(traps, nursery, ports, arguments):
     expiry.TOMBSTONE_LIFE_MS = TOMBSTONE_LIFE_MS
     assert subscription.STALL_SECONDS > STALL_SECONDS
     subscription.STALL_SECONDS = STALL_SECONDS
+    rig_elections(traps)
     restrain_rebuilds(traps)
     slow_replicas(traps)
     connect_through(ports)
     fork_builders(traps, nursery)
     signal.signal(signal.SIGUSR1, lambda *_: count_arrays())
     main(arguments)
+
+
+def rig_elections(traps):
+    """For a fault that only one of the workers can meet, and only as the writer."""
+    from faceleaf.worker.ingest import EventHandler
+
+    def partitions_to_read(handler, given, elect=EventHandler.partitions_to_read):
+        if pid := traps.switch("writer"):
+            given = range(1024) if int(pid) == os.getpid() else []
+        return elect(handler, given)
+
+    EventHandler.partitions_to_read = partitions_to_read
 
 
 def restrain_rebuilds(traps):

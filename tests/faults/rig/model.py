@@ -23,6 +23,8 @@ class Face:
     sent: tuple = (None, None)  # the last upsert's person and watchlist
     labelled: bool = False
     tagged: bool = False  # its tag is what keeps, or helps to keep, its person on a list
+    overruled: bool = False  # an unwatch took its person off the list of its tag
+    updated: dict = field(default_factory=dict)  # by each field that an update set: what the last upsert had sent
     watches: dict = field(default_factory=dict)
     frames: list = field(default_factory=list)  # the same face's earlier vectors
 
@@ -85,13 +87,21 @@ class Model:
 
         tag_counts = True
         if old and not replace:
+            for name, sent in old.updated.items() if near else ():
+                if getattr(new, name) in (None, sent):
+                    new.updated[name] = sent
+                    setattr(new, name, getattr(old, name))
             if person == old.sent[0] or (old.labelled and person in (None, old.person)):
                 new.person, new.labelled = old.person, old.labelled
             in_force = old.tagged or any(not watch.by_event for watch in old.watches.values())
             tag_counts = watchlist != old.sent[1] or (in_force and new.person != old.person)
             new.watches = {name: watch for name, watch in old.watches.items() if watch.by_event or not tag_counts}
             new.tagged = old.tagged and not tag_counts
-        if tag_counts and watchlist is not None:
+            new.overruled = old.overruled and not tag_counts and new.person == old.person
+        if tag_counts and new.person and watchlist is not None and watchlist not in self.people[new.person]:
+            others = (face for face in self._faces_of(new.person) if face is not old)
+            new.overruled = any(face.overruled and face.sent[1] == watchlist for face in others)
+        if tag_counts and watchlist is not None and not new.overruled:
             self._join(self.people[new.person] if new.person else new.watches, watchlist, by_event=False)
             new.tagged = new.person is not None
         self.faces[id] = new
@@ -108,6 +118,7 @@ class Model:
     def _label(self, id, person=None):
         if face := self.faces.get(id):
             face.tagged &= person == face.person
+            face.overruled &= person == face.person
             face.person, face.labelled = person, True
 
     def _update(self, id, clear=(), **fields):
@@ -115,6 +126,7 @@ class Model:
             tags = dict(fields.get("tags") or {})
             watchlist = tags.pop("watchlist", None)
             for name, value in (dict.fromkeys(clear) | fields).items():
+                face.updated.setdefault(name, getattr(face, name, None))
                 setattr(face, name, tags or None if name == "tags" else value)
             if watchlist is not None:
                 self._watch(id=id, watchlist=watchlist)
@@ -143,11 +155,12 @@ class Model:
 
     def _watch(self, id=None, person=None, watchlist=None):
         if watchlist is None:
-            self._unwatch(id, person)
-        elif id is None:
+            return "bad_field"
+        if id is None:
             self._join(self.people[person], watchlist, by_event=True)
         elif face := self.faces.get(id):
             self._join(self.people[face.person] if face.person else face.watches, watchlist, by_event=True)
+        return None
 
     def _unwatch(self, id=None, person=None, watchlist=None):
         faces = [self.faces[id]] if id in self.faces else []
@@ -159,7 +172,8 @@ class Model:
             for name in [name for name in watches if watchlist in (None, name)]:
                 del watches[name]
         for face in faces:
-            face.tagged &= watchlist not in (None, face.sent[1])
+            if face.tagged and watchlist in (None, face.sent[1]):
+                face.tagged, face.overruled = False, True
 
 
 def _in_order(all_watches):

@@ -14,8 +14,8 @@ from faceleaf.index.reflection import reflects
 from faceleaf.local import Child
 from faceleaf.store import keys, rebuild_trigger
 from faceleaf.store.connect import connect
-from faceleaf.store.ordering.view import ShardView
 from faceleaf.store.rebuild_trigger import holds_erased, note_erased
+from faceleaf.store.view import ShardView
 from faceleaf.telemetry.metrics import Metrics
 from faceleaf.worker.rebuild import builder, lease
 from faceleaf.worker.rebuild.builder_process import OUTAGE_STATUS, BuildOrder
@@ -109,18 +109,17 @@ def test_a_build_that_has_read_the_erased_faces_does_not_count(store, monkeypatc
 
 
 def test_nor_does_one_that_began_while_a_dead_workers_erasure_was_half_committed(redis, monkeypatch):
-    feed, commit = new_feed(redis), ShardView.commit
+    feed = new_feed(redis)
 
-    def die_at_the_second_shard(view, arguments):
-        if view.shard.number:
-            raise InterruptedError
-        return commit(view, arguments)
+    def die_at_the_second_shard(*_):
+        raise InterruptedError
 
     with monkeypatch.context() as patched, pytest.raises(InterruptedError):
-        patched.setattr(ShardView, "commit", die_at_the_second_shard)
+        patched.setattr(ShardView, "commit_prepared", die_at_the_second_shard)
         feed.run({"op": "erase", "person": "regular"})
     assert "regular" in feed.names().values()
     build(feed.store)
+    feed.take_over()
     feed.finish()
     assert holds_erased(feed.store.head())
     build(feed.store)

@@ -51,7 +51,7 @@ def rewound(cluster: Cluster, topic: Topic, positions: Mapping[int, Position]) -
     later = cluster.each_first_since(topic, {partition: at.time + 1 for partition, at in applied.items()})
     return {
         partition: later[partition]
-        for partition, (offset, time) in applied.items()
+        for partition, (offset, time, _) in applied.items()
         if offset > ends[partition]
         or (later[partition] < offset and cluster.holds_later(topic, partition, range(later[partition], offset), time))
     }

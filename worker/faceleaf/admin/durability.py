@@ -25,7 +25,7 @@ def keep(cluster: Cluster, history: SettingsHistory, erasures: Erasures, events_
     if settings_topic.read_history(cluster) != history:
         settings_topic.replace_history(cluster, history)
     keep_erasures(cluster, erasures)
-    erasures_topic.note_events_id(cluster, events_id)
+    erasures_topic.note_origin(cluster, events_id)
 
 
 def keep_erasures(cluster: Cluster, erasures: Erasures) -> None:
@@ -43,7 +43,7 @@ def refill(cluster: Cluster, store: Store) -> None:
     """After Kafka lost the two topics or some of their records, fill them again from Redis."""
     store.set_history(configuration.agreed_history(cluster, store))
     keep_erasures(cluster, stored_erasures(store))
-    erasures_topic.note_events_id(cluster, store.head().topic_id)
+    erasures_topic.note_origin(cluster, store.head().topic_id)
     if any(state.ordering.has_gap for state in store.states()):
         erasures_topic.note_gap(cluster)
 

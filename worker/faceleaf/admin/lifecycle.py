@@ -119,7 +119,7 @@ def _repair(cluster: Cluster, store: Store, accept_loss: bool) -> bool:
         replay = continuity.plan_replay(cluster, topic, accept_loss)
         if len(lost) == len(store.shards):
             _start_empty(store, replay, erasures_topic.read(cluster).records)
-        for shard in lost:  # the barrier copies the watches and erasure hashes from another
+        for shard in lost:  # the writer copies the watches and erasure hashes from another
             shard.start(replay.starts, has_gap=replay.has_gap)
     durability.refill(cluster, store)
     return bool(lost)

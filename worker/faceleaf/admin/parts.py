@@ -5,7 +5,8 @@ from typing import Annotated, Any, assert_never
 
 from msgspec import Meta, Struct
 
-from faceleaf.protocol.events import Event, as_message, read_event
+from faceleaf.admin.migration import waiting
+from faceleaf.protocol.events import Event, as_message
 from faceleaf.store import safety
 from faceleaf.store.connect import Connection, RedisFull
 from faceleaf.store.consistent_read import Contents
@@ -27,7 +28,7 @@ class Tombstones(Struct, tag="tombstones"):
 
 
 class Waiting(Struct, tag="waiting"):
-    """Events that wait for the barrier, each as a message of the events topic."""
+    """Of formats 1 and 2: events that had been read but not applied, each as a message of the events topic."""
 
     items: list[tuple[Version, dict[str, Any]]]
     shard: Natural
@@ -37,11 +38,11 @@ class Waiting(Struct, tag="waiting"):
         return cls([(version, as_message(event)) for version, event in events], shard)
 
     def events(self) -> list[tuple[bytes, Event]]:
-        return [(version, read_event(message)) for version, message in self.items]
+        return [(version, waiting.read_old_event(message)) for version, message in self.items]
 
 
 class Unconfirmed(Struct, tag="unconfirmed"):
-    """Ids of stored faces that an unread erasure may yet refuse."""
+    """Of format 2: ids of faces that were stored ahead of their turn."""
 
     items: list[tuple[Version, str]]
     shard: Natural
@@ -59,9 +60,7 @@ Part = Faces | Tombstones | Waiting | Unconfirmed | Watches | Erasures
 
 
 def besides_faces(contents: Contents) -> Iterator[Part]:
-    for number, shard in enumerate(contents.shards):
-        yield from (Tombstones(shard.tombstones), Waiting.of(number, shard.waiting))
-        yield Unconfirmed(shard.unconfirmed, number)
+    yield from (Tombstones(shard.tombstones) for shard in contents.shards)
     yield from (Watches(list(contents.watches.items())), Erasures(list(contents.erasures.items())))
 
 
@@ -81,9 +80,9 @@ def _add(loader: Loader, part: Part) -> None:
         case Tombstones():
             loader.add_tombstones(part.items)
         case Waiting():
-            loader.add_waiting(part.shard, part.events())
+            waiting.add_events(loader.views[part.shard], part.events())
         case Unconfirmed():
-            loader.add_unconfirmed(part.shard, part.items)
+            waiting.add_provisional(loader.views[part.shard], part.items)
         case Watches():
             loader.add_watches(dict(part.items))
         case Erasures():

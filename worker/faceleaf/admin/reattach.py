@@ -1,15 +1,14 @@
 """Going on from a gallery's faces although the events topic no longer continues them."""
 
 from faceleaf.admin import continuity, topics
-from faceleaf.admin.recorder import Recorder
 from faceleaf.kafka import Cluster, Topic, erasures_topic
 from faceleaf.protocol.gallery import Topics
 from faceleaf.store import Store
+from faceleaf.store.commit import align
+from faceleaf.store.erasures import Digests
 from faceleaf.store.loading import Loader
-from faceleaf.store.ordering.commit import align, are_aligned
-from faceleaf.store.ordering.sequencer import Sequencer
-from faceleaf.store.ordering.view import ShardView
 from faceleaf.store.shard import Position
+from faceleaf.store.view import ShardView
 
 
 def reattach(cluster: Cluster, store: Store) -> bool:
@@ -21,6 +20,7 @@ def reattach(cluster: Cluster, store: Store) -> bool:
     try:
         continuity.check_whole(cluster, topic, store)
     except continuity.Discontinuity:
+        align([ShardView(shard) for shard in store.shards], Digests(store.salt))
         _apply_erasures(cluster, store)
     successor = attached(cluster, store, topic, is_same)
     if successor is store:
@@ -38,14 +38,15 @@ def attached(cluster: Cluster, store: Store, topic: Topic, is_same: bool) -> Sto
     starts, ends = cluster.starts(topic), cluster.ends(topic)
     # Whatever a new broker's clock says, its first event comes after all that is stored.
     latest = max((at.time for state in states for at in state.positions.values()), default=0)
-    is_fresh = not is_same and starts == ends
+    fresh_time = latest + 1 if not is_same and starts == ends else 0
 
     def resumed(positions: dict[int, Position]) -> dict[int, Position]:
         # Never further back than need be: an old upsert, read again, would bring back a face whose tombstone is gone.
         offsets = {partition: at.offset for partition, at in positions.items() if is_same}
         offsets |= continuity.rewound(cluster, topic, positions) if is_same else {}
+        offsets = {part: max(offsets.get(part, 0), starts.get(part, 0)) for part in positions}
         return {
-            part: Position(max(offsets.get(part, 0), starts.get(part, 0)), latest + 1 if is_fresh else at.time)
+            part: at if is_same and offsets[part] == at.offset else Position(offsets[part], max(at.time, fresh_time))
             for part, at in positions.items()
         }
 
@@ -55,11 +56,6 @@ def attached(cluster: Cluster, store: Store, topic: Topic, is_same: bool) -> Sto
         return store
     erasures_topic.note_gap(cluster)
     successor = Store.draft(store.redis, store.gallery, store.history, store.salt)
-    # What waits at offsets that are gone must run now. Otherwise it keeps its turn, behind unread earlier events.
-    pairs = zip(old, new, strict=True)
-    if not is_same or any(after[part].offset < at.offset for was, after in pairs for part, at in was.items()):
-        with Recorder(cluster.settings) as recorder:
-            Sequencer(store, recorder.record).drain()
     for shard, positions in zip(successor.shards, new, strict=True):
         shard.start(positions, has_gap=True)
     return successor
@@ -68,6 +64,4 @@ def attached(cluster: Cluster, store: Store, topic: Topic, is_same: bool) -> Sto
 def _apply_erasures(cluster: Cluster, store: Store) -> None:
     """Redis may be from before an erasure whose event Kafka no longer holds."""
     if (kept := erasures_topic.read(cluster)).salt == store.salt and kept.records:
-        if not are_aligned(views := [ShardView(shard) for shard in store.shards]):
-            align(views)
         Loader(store).recover_erasures(kept.records, has_gap=True)

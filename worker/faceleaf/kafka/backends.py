@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from importlib import import_module
 from typing import Protocol, cast
 
-from faceleaf.kafka.consumer import Assignment, Consumer, ConsumerOptions, GroupMember, Offsets, OnAssign, OnRevoke
+from faceleaf.kafka.consumer import Assignment, ConsumerOptions, GroupMember, Offsets, OnAssign, OnRevoke, Reader
 from faceleaf.kafka.consumer import readers_group as readers_group
 from faceleaf.kafka.producer import Producer, ProducerOptions
 from faceleaf.settings import Settings
@@ -34,7 +34,7 @@ class Backend(Protocol):
 
     def BackendProducer(self, settings: Settings, options: ProducerOptions) -> Producer: ...
 
-    def BackendConsumer(self, settings: Settings, options: ConsumerOptions, starts: Offsets) -> Consumer: ...
+    def BackendConsumer(self, settings: Settings, options: ConsumerOptions, starts: Offsets) -> Reader: ...
 
     def BackendMember(
         self, settings: Settings, options: ConsumerOptions, group: str, topics: Collection[str], assignment: Assignment
@@ -77,7 +77,7 @@ def read_partitions(
     read_committed: bool = True,
     fetch_bytes: int = 8 * 2**20,
     fetch_wait: float = 0.25,
-) -> Consumer:
+) -> Reader:
     """Read these partitions from these offsets, outside any group.
 
     An offset that Kafka does not hold leads to the earliest, or without `skip_gaps` raises `OffsetOutOfRange`.

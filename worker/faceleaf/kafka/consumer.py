@@ -69,6 +69,16 @@ class Consumer(ABC):
         """Leaves the group, if any. It commits nothing and calls no callback."""
 
 
+class Reader(Consumer):
+    """A consumer outside any group, which is told its partitions."""
+
+    @abstractmethod
+    def add(self, starts: Offsets) -> None: ...
+
+    @abstractmethod
+    def remove(self, partitions: Collection[TopicPartition]) -> None: ...
+
+
 class GroupMember(Consumer):
     """A consumer whose partitions come from its group. Rebalancing is cooperative: only partitions that move stop."""
 
@@ -79,8 +89,8 @@ class GroupMember(Consumer):
         """Read these topics from now on. There must be at least one."""
 
     @abstractmethod
-    def commit(self, offsets: Offsets) -> None:
-        """Does not wait, and ignores partitions of others. A lost commit only means that records are read again."""
+    def commit(self, offsets: Offsets, any_partition: bool = False) -> None:
+        """Does not wait, and by default ignores partitions of others. A lost commit only repeats some records."""
 
 
 class Assignment:

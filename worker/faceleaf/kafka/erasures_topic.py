@@ -1,11 +1,12 @@
 """G.erasures, which keeps a gallery's salt and erasure hashes for when Redis loses them or a snapshot predates them.
 
-It also notes the id of the gallery's first events topic, and a gap: that the gallery holds, or held, more than its
-events topic can replay.
+It also notes the id of the gallery's first events topic, since when the gallery has had format 3, and a gap: that the
+gallery holds, or held, more than its events topic can replay.
 """
 
 from collections.abc import Iterable
 from contextlib import suppress
+from math import inf
 from typing import NamedTuple
 
 import msgspec
@@ -23,7 +24,8 @@ PARTITION = whole_topic.PARTITION
 _SALT_KEY = b"salt"
 _GAP_KEY = b"gap"
 _EVENTS_ID_KEY = b"events"
-_NOTE_KEYS = _GAP_KEY, _EVENTS_ID_KEY
+_FORMAT_3_KEY = b"format 3"
+_NOTE_KEYS = _GAP_KEY, _EVENTS_ID_KEY, _FORMAT_3_KEY
 
 _decode = msgspec.msgpack.Decoder(ErasureRecord).decode
 
@@ -83,12 +85,17 @@ def read_notes(cluster: Cluster) -> Notes:
 
 
 def note_gap(cluster: Cluster) -> None:
-    _note_once(cluster, _GAP_KEY, "1")
+    _note_once(cluster, {_GAP_KEY: "1"})
 
 
-def note_events_id(cluster: Cluster, topic_id: str) -> None:
-    if topic_id != NO_TOPIC_ID:
-        _note_once(cluster, _EVENTS_ID_KEY, topic_id)
+def note_origin(cluster: Cluster, events_id: str) -> None:
+    _note_once(cluster, {_FORMAT_3_KEY: "1"} | ({} if events_id == NO_TOPIC_ID else {_EVENTS_ID_KEY: events_id}))
+
+
+def format_3_since(cluster: Cluster) -> float:
+    """By Kafka's clock, in epoch milliseconds. Without the note, every event counts as earlier."""
+    records = whole_topic.read(cluster, Topics(cluster.settings.gallery).erasures)
+    return next((record.timestamp for record in records if record.key == _FORMAT_3_KEY), inf)
 
 
 def _read_noted(cluster: Cluster) -> dict[bytes, str]:
@@ -99,7 +106,9 @@ def _read_noted(cluster: Cluster) -> dict[bytes, str]:
     return noted
 
 
-def _note_once(cluster: Cluster, key: bytes, value: str) -> None:
-    if key not in _read_noted(cluster):
+def _note_once(cluster: Cluster, notes: dict[bytes, str]) -> None:
+    if missing := notes.keys() - _read_noted(cluster):
         with open_producer(cluster.settings) as producer:
-            producer.deliver(Topics(cluster.settings.gallery).erasures, value.encode(), key=key, partition=PARTITION)
+            for key in missing:
+                topic = Topics(cluster.settings.gallery).erasures
+                producer.deliver(topic, notes[key].encode(), key=key, partition=PARTITION)

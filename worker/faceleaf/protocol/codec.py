@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -15,6 +16,7 @@ REPLY_TOPIC = "kafka_replyTopic"
 REPLY_PARTITION = "kafka_replyPartition"
 CORRELATION_ID = "kafka_correlationId"
 
+_LONGEST_CORRELATION_ID = 1024
 _BEFORE_JSON = b" \t\r\n\xef\xbb\xbf"
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _FIRST_MSGPACK_MAP = 0x80  # no msgpack map or array starts with a lower byte
@@ -36,6 +38,12 @@ class Decoded(NamedTuple):
 def is_json(value: bytes | None) -> bool:
     """Whether to answer in JSON, which is also the choice for a record that is in neither encoding."""
     return not value or value[0] < _FIRST_MSGPACK_MAP or value.startswith(_BYTE_ORDER_MARKS)
+
+
+def correlation(headers: Sequence[tuple[str, bytes | None]]) -> list[tuple[str, bytes]]:
+    """The header that ties an answer to the record which has these, if it has a usable one."""
+    ids = [value for name, value in headers if name == CORRELATION_ID and value is not None]
+    return [(CORRELATION_ID, value) for value in ids if len(value) <= _LONGEST_CORRELATION_ID][-1:]
 
 
 def decode(value: bytes | None) -> Decoded:

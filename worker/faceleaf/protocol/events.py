@@ -18,6 +18,7 @@ from faceleaf.protocol.plain_upserts import UpsertFields, decode_plain
 from faceleaf.protocol.replies import brief
 
 WATCHLIST_TAG = fields.WATCHLIST_TAG
+WATCH_NEEDS_LIST = "a `watch` needs a `watchlist`; to take someone off every list, send `unwatch`"
 UPDATABLE = ("tags", "ref", "camera", "seen_at", "expires_at")
 
 VerdictName = Literal["seen", "right", "wrong"]
@@ -135,7 +136,12 @@ class _WatchlistChange(Struct):
 
 
 class Watch(_WatchlistChange):
-    """Puts a person or a face on a list. With no `watchlist`, takes them off every list."""
+    """Puts a person or a face on a list."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.watchlist is None:
+            raise BadField(WATCH_NEEDS_LIST)
 
 
 class Unwatch(_WatchlistChange):

@@ -49,9 +49,9 @@ class SettingsHistory:
     def at(self, time_ms: int) -> GallerySettings:
         return self.changes[bisect_right(self._starts, time_ms) - 1].settings
 
-    def unnamed_deadline(self, stored_ms: int, unnamed_since_ms: int) -> int | None:
-        """The first moment at which a face, unnamed from then on, is older than the lifetime in force."""
+    def unnamed_deadline(self, unnamed_since_ms: int) -> int | None:
+        """The first moment at which a face has been unnamed for longer than the lifetime in force."""
         for start, end, lifetime_ms in self._lifetimes:
-            if (deadline := max(start, unnamed_since_ms, stored_ms + lifetime_ms)) < end:
+            if (deadline := max(start, unnamed_since_ms + lifetime_ms)) < end:
                 return int(deadline)
         return None

@@ -4,8 +4,6 @@ It decodes straight into structs. Any other record takes the general path, which
 """
 
 import struct
-from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
@@ -71,19 +69,6 @@ def decode_plain(value: bytes | None, dim: int) -> list[PlainUpsert[bytes]] | No
             return _with_arrays(_listed(_WITH_ARRAYS.decode(value)), dim)
     except (msgspec.DecodeError, ValueError, struct.error, OverflowError, RecursionError):
         return None
-
-
-def decode_all_plain(values: Sequence[bytes | None], dim: int) -> list[list[PlainUpsert[bytes]]] | None:
-    """`decode_plain` of each value, unless one is not plain."""
-    with suppress(msgspec.DecodeError, TypeError, ValueError, RecursionError):  # first as msgpack with vectors as bytes
-        if max(map(len, values), default=0) <= limits.MAX_RECORD_BYTES:  # type: ignore[arg-type]
-            return [each if type(each) is list else [each] for each in map(_WITH_BYTES.decode, values)]  # type: ignore[arg-type]
-    decoded = []
-    for value in values:
-        if (upserts := decode_plain(value, dim)) is None:
-            return None
-        decoded.append(upserts)
-    return decoded
 
 
 def _listed(decoded: Any) -> list[Any]:

@@ -29,14 +29,18 @@ class Decisions(Struct, array_like=True, gc=False):
     name_decided: bool = False
     tag_watches_person: bool = False  # `sent_watchlist` put the face's person on that list, and nothing overruled it
     watches: list[Membership] = []  # on the face itself, from a time when it had no name
-    unnamed_since: int = 0  # when it last lost its name or its last watch, in epoch milliseconds
+    # When it last lost its name or its last watch, or was sent again without either, in epoch milliseconds.
+    unnamed_since: int = 0
     earlier_vectors: bytes = b""  # fingerprints of the frames that this one replaced, for an erasure to keep out too
+    # By each field that an `update` set: the fingerprint of what the last upsert had sent for it.
+    updated: dict[str, bytes] | None = None
+    tag_overruled: bool = False  # an `unwatch` took its person off `sent_watchlist`
 
 
 class StoredFace(Struct, gc=False):
     id: str
     vector: bytes
-    version: bytes  # of its last upsert
+    version: bytes  # of the upsert that brought its vector or its picture
     person: str | None = None
     camera: str | None = None
     seen_at: int | None = None
@@ -63,11 +67,13 @@ class StoredFace(Struct, gc=False):
         earlier = self.decisions.earlier_name
         return name_fingerprint(self.id, self.person) if earlier is None else earlier
 
-    def named(self, person: str | None) -> "StoredFace":
-        """A copy under another name, which still recognises its last upsert."""
-        sent = self.sent_name
-        earlier = None if sent == name_fingerprint(self.id, person) else sent
-        return replace(self, person=person, decisions=replace(self.decisions, earlier_name=earlier))
+    def named(self, person: str | None, **decisions: object) -> "StoredFace":
+        """A copy under this name and with these decisions, which still recognises its last upsert."""
+        earlier = self.decisions.earlier_name
+        if person != self.person:
+            is_back = earlier is not None and earlier == name_fingerprint(self.id, person)
+            earlier = None if is_back else self.sent_name
+        return replace(self, person=person, decisions=replace(self.decisions, earlier_name=earlier, **decisions))
 
     @property
     def is_anonymous(self) -> bool:
@@ -78,7 +84,7 @@ class StoredFace(Struct, gc=False):
         """When the face goes, in epoch milliseconds; 0 for never."""
         if not self.is_anonymous:
             return self.expires_at or 0
-        by_lifetime = history.unnamed_deadline(time_of(self.version), self.decisions.unnamed_since)
+        by_lifetime = history.unnamed_deadline(max(time_of(self.version), self.decisions.unnamed_since))
         if self.expires_at and by_lifetime:
             return min(self.expires_at, by_lifetime)
         return self.expires_at or by_lifetime or 0

@@ -8,18 +8,16 @@ SHARD_KEYS = (
     "people",
     "deadlines",
     "tombstones",
-    "queue",
-    "waiting",
-    "holds",
     "watches",
     "watch_changes",
+    "watch_removals",
     "erasures",
     "thumbnails",
     "alert_pictures",
     "alert_subjects",
     "alert_deadlines",
     "prepared",
-    "barrier",
+    "pause",
     "log",
 )
 
@@ -29,9 +27,13 @@ def key(gallery: str, name: str, shard: int = 0) -> str:
     return f"faceleaf:{{{gallery}:{shard}}}:{name}"
 
 
+def shard_key(gallery: str, name: str, shard: int) -> str:
+    """The prefix keeps these apart from the keys of format 1, which a migration copies."""
+    return key(gallery, f"v2:{name}", shard)
+
+
 def shard_keys(gallery: str, shard: int) -> dict[str, str]:
-    """They carry the format, so that a migration can copy first and delete afterwards."""
-    return {name: key(gallery, f"v2:{name}", shard) for name in SHARD_KEYS}
+    return {name: shard_key(gallery, name, shard) for name in SHARD_KEYS}
 
 
 def pattern(gallery: str) -> str:

@@ -37,15 +37,6 @@ class BinaryLayout:
         """A table with each field's first and last byte, counted from 1, and its format for Lua's `struct`."""
         return "{" + ", ".join([f"size = {self.size}", *self._lua_fields()]) + "}"
 
-    def lua_format(self, *names: str) -> str:
-        """For one call of Lua's `struct.unpack`, which gives just these fields. A 64-bit hash stays bytes."""
-        form, end = "<", 0
-        for name in names:
-            at, code = self.spans[name], self._numbers.get(name, "<Q")[1]
-            form += "x" * (at.start - end) + (f"c{at.stop - at.start}" if code == "Q" else _LUA_CODES[code])
-            end = at.stop
-        return repr(form)
-
     def _lua_fields(self) -> Iterator[str]:
         for name, at in self.spans.items():
             code = self._numbers.get(name)
@@ -68,11 +59,11 @@ RECORD = BinaryLayout(
     seen_at="d",
     generation="Q",  # checksum of the trained index that chose the leaves
     text_at="I",
-    text_end="I",  # a thumbnail may follow while the record is on its way into the store
+    text_end="I",
     leaf_count="H",
     tag_count="B",
     watched="B",  # whether the face has watches of its own
-    replace="B",  # this and the next are the upsert's, and count until it has passed the barrier
+    replace="B",  # this and the next are 0, except in what format 2 left waiting
     readmit="B",
 )
 
@@ -80,19 +71,13 @@ SLOT = BinaryLayout("<", slot="I")
 SLOT_SUMMARY = BinaryLayout("<", slot="I", person="Q", watched="B")  # not stored: what a slice hears of another's face
 ID_ENTRY = BinaryLayout("<", version=VERSION, slot="I")
 PERSON_ENTRY = BinaryLayout("<", person="Q", slot="I")
-QUEUE_KEY = BinaryLayout(">", version=VERSION, kind="B")
-HOLD = BinaryLayout(">", partition="H", offset="Q")  # the start of a queue key's tail, from its partition on
-BATCH_PREFIX = BinaryLayout("<", erasures="Q")
 ERASURE = BinaryLayout(">", erased=VERSION)  # then the version of a readmission, if there was one
 ALERT_PICTURE = BinaryLayout("<", face="16s", person="16s")  # two digests, then the JPEG
 LOG_OFFSET = BinaryLayout("<", partition="H", offset="Q")
 
-RECORD_SUMMARY = RECORD.lua_format("version", "deadline", "person", "text_end", "watched")
-
 NO_SLOT = 2**32 - 1  # in the id entry of a tombstone
-# Of a queue entry. A batch sorts before its own first upsert. A hold has no body, and only keeps `after` waiting.
-BATCH_KIND, EVENT_KIND, UPSERT_KIND, HOLD_KIND = range(4)
 DIGEST_SIZE = 16
+KEPT_WATCH_REVISIONS = 256  # a reader that is further behind reads every watch again
 
 
 def lua_definitions() -> str:

@@ -1,26 +1,20 @@
 """Filling a gallery that no worker serves yet, for `create`, `restore` and `migrate`."""
 
 import secrets
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
 from faceleaf.protocol.erasures import ErasureRecord
-from faceleaf.protocol.events import Event, Upsert
+from faceleaf.store.commit import Commit
 from faceleaf.store.erasures import Digests, Erasure, unpack_erasure
 from faceleaf.store.faces import Membership, StoredFace, lifetime_revision
-from faceleaf.store.layouts import QUEUE_KEY, UPSERT_KIND, VERSION
-from faceleaf.store.ordering.commit import Commit
-from faceleaf.store.ordering.view import PAGE, ShardView, Table
-from faceleaf.store.queue import Batch, pack_event
-from faceleaf.store.records import pack_face
 from faceleaf.store.shard import Ordering, Position
 from faceleaf.store.store import Store
+from faceleaf.store.view import PAGE, ShardView, page_size
 from faceleaf.store.watches import pack_watches, unpack_watches
-from faceleaf.store.writes import shard_of
-
-_NEVER_CHECKED = 2**64 - 1  # no shard's count of erasures, so the barrier checks the batch
+from faceleaf.store.working_set import WorkingSet
 
 Item = TypeVar("Item")
 
@@ -37,37 +31,26 @@ class Loader:
         self._digests = Digests(store.salt)
         for shard in store.shards:
             shard.start({})
-        self._views = [ShardView(shard) for shard in store.shards]
+        self.views = [ShardView(shard) for shard in store.shards]
         self._through = b""
-        for view in self._views:
-            view.commit(Commit(state=["lifetime_revision", lifetime_revision(store.history)]).arguments())
+        self._on_every_shard(lambda commit: commit.set_state(lifetime_revision=lifetime_revision(store.history)))
 
     def add_faces(self, faces: Iterable[StoredFace]) -> None:
-        history = self._store.history
-        self._write((face.id, face.version, pack_face(face, face.deadline(history))) for face in faces)
+        self._write((face.id, face.version, face) for face in faces)
 
     def add_tombstones(self, tombstones: Iterable[tuple[bytes, str]]) -> None:
-        self._write((face_id, version, version) for version, face_id in tombstones)
-
-    def add_waiting(self, shard: int, waiting: Iterable[tuple[bytes, Event]]) -> None:
-        """Events for one shard's queue. One that concerns all shards is given for each that has yet to run it."""
-        for page in _pages(waiting):
-            entries = (self._queue_entry(version, event) for version, event in page)
-            self._views[shard].commit(Commit(enqueued=[part for entry in entries for part in entry]).arguments())
-
-    def add_unconfirmed(self, shard: int, upserts: Iterable[tuple[bytes, str]]) -> None:
-        by_partition = defaultdict(list)
-        for version, face_id in sorted(upserts):
-            by_partition[VERSION.number(version, "partition")].append((version, face_id))
-        for page in (page for its_upserts in by_partition.values() for page in _pages(its_upserts)):
-            batch = Batch([version for version, _ in page], [face_id for _, face_id in page], [])
-            self._views[shard].commit(Commit(enqueued=[batch.key, batch.body(_NEVER_CHECKED)]).arguments())
+        self._write((face_id, version, None) for version, face_id in tombstones)
 
     def add_watches(self, watches: Mapping[str, list[Membership]]) -> None:
-        self._write_table("watches", ((name.encode(), pack_watches(its)) for name, its in watches.items() if its))
+        """An empty list removes a person's."""
+        for page in _pages(watches.items()):
+            changes = {name.encode(): pack_watches(its) if its else None for name, its in page}
+            self._on_every_shard(partial(Commit.write_watches, changes=changes, digests=self._digests))
 
     def add_erasures(self, erasures: Mapping[bytes, Erasure]) -> None:
-        self._write_table("erasures", ((digest, each.packed) for digest, each in erasures.items()))
+        for page in _pages(erasures.items()):
+            changes = {digest: each.packed for digest, each in page}
+            self._on_every_shard(partial(Commit.write_table, key="erasures", changes=changes))
 
     def recover_erasures(
         self, records: Iterable[ErasureRecord], has_gap: bool, orderings: Sequence[Ordering] | None = None
@@ -75,14 +58,14 @@ class Loader:
         """Apply the erasures topic, after all else. Returns how many faces that removed.
 
         Without a gap, the replay erases and readmits in its turn, and only hashes that Redis lacks are added. With one,
-        the events may be lost, so erased faces and watches are removed here. An erasure that the barrier has run, by
+        the events may be lost, so erased faces and watches are removed here. An erasure that has run, by
         `orderings` or else by the shards' own, is not repeated: its name may since have been given to older faces.
         """
-        through = min(each.through for each in orderings or [view.state.ordering for view in self._views])
+        through = min(each.through for each in orderings or [view.state.ordering for view in self.views])
         latest = {record.digest: record for record in sorted(records, key=lambda record: record.version)}
         erased: dict[bytes, bytes] = {}
         for page in _pages(latest.values()):
-            stored = self._views[0].fields("erasures", [record.digest for record in page])
+            stored = self.views[0].fields("erasures", [record.digest for record in page])
             recovered = {}
             for record, value in zip(page, stored, strict=True):
                 known = unpack_erasure(value) if value else None
@@ -94,15 +77,20 @@ class Loader:
             self.add_erasures(recovered)
         return self._remove(erased, on_record=latest) if has_gap and erased else 0
 
-    def finish(self, positions: Sequence[Mapping[int, Position]], orderings: Sequence[Ordering] | None = None) -> None:
-        """Without `orderings`, all faces count as having passed the barrier."""
-        orderings = orderings or [Ordering(self._through)] * len(self._views)
-        step = secrets.token_bytes(8)  # so that a shard which is lost from now on is seen to lack what was loaded
-        for view, its_positions, ordering in zip(self._views, positions, orderings, strict=True):
-            state = [*ordering.fields(), "step", step]
-            for part, at in its_positions.items():
-                state += f"offset:{part}", at.offset, f"time:{part}", at.time
-            view.commit(Commit(state=state).arguments())
+    def finish(
+        self,
+        positions: Sequence[Mapping[int, Position]],
+        orderings: Sequence[Ordering] | None = None,
+        unfinished: Sequence[bytes] | None = None,
+    ) -> None:
+        """Each argument is by shard. Without `orderings`, the latest face or tombstone is the last event that ran."""
+        commit_id = secrets.token_bytes(8)  # so that a shard which is lost from now on is seen to lack what was loaded
+        for shard, commit in enumerate(map(Commit, self.views)):
+            ordering = orderings[shard] if orderings else Ordering(self._through)
+            commit.set_state(through=ordering.through, has_gap=ordering.has_gap, step=commit_id, commits=1)
+            commit.set_state(unfinished=unfinished[shard] if unfinished else b"")
+            commit.set_positions(positions[shard])
+            commit.run()
 
     def _remove(self, erased: Mapping[bytes, bytes], on_record: Container[bytes]) -> int:
         def erased_at(digests: Iterable[bytes], version: bytes) -> bytes:
@@ -121,38 +109,33 @@ class Loader:
             # The snapshot may have a frame that was replaced before the erasure, and it must stay out too.
             digests = ((digest, at) for face, at in gone for digest in self._digests.of_erased(face, face.person))
             self.add_erasures({digest: Erasure(at) for digest, at in digests if digest not in on_record})
-            self._write((face.id, face.version, face.version) for face, _ in gone)
+            self._write((face.id, face.version, None) for face, _ in gone)
             removed += len(gone)
-        for page in list(self._views[0].pages("watches")):
-            changed: dict[bytes, bytes | None] = {}
+        for page in list(self.views[0].pages("watches")):
+            changed = {}
             for name, value in page.items():
                 if at := erased.get(self._digests.of_person(name.decode()), b""):
-                    later = [watch for watch in unpack_watches(value) if watch.joined > at]
-                    changed[name] = pack_watches(later) if later else None
-            self._write_table("watches", changed.items())
+                    changed[name.decode()] = [watch for watch in unpack_watches(value) if watch.joined > at]
+            self.add_watches(changed)
         return removed
 
-    def _queue_entry(self, version: bytes, event: Event) -> tuple[bytes, bytes]:
-        if not isinstance(event, Upsert):
-            return pack_event(version, event)
-        record = pack_face(StoredFace.of(event, version), 0, replace=bool(event.replace), readmit=bool(event.readmit))
-        return QUEUE_KEY.pack(version, UPSERT_KIND), record
-
-    def _write(self, entries: Iterable[tuple[str, bytes, bytes]]) -> None:
-        for page in _pages(entries):
-            commits: dict[int, Commit] = defaultdict(Commit)
-            for face_id, version, record in page:
-                commits[shard_of(face_id, len(self._views))].write_face(face_id, version, record)
+    def _write(self, entries: Iterable[tuple[str, bytes, StoredFace | None]]) -> None:
+        """Each is an id, a version, and a face or else a tombstone."""
+        for page in _pages(entries, page_size(self._store.settings.dim) // 2):
+            gallery = WorkingSet(self.views, self._store.history, self._digests)
+            gallery.load_ids(face_id for face_id, _, _ in page)
+            for face_id, version, face in page:
+                gallery.remove(entry := gallery.entry(face_id), version)
+                if face:
+                    gallery.put(entry, face)
                 self._through = max(self._through, version)
-            for shard, commit in commits.items():
-                self._views[shard].commit(commit.arguments())
+            for commit in gallery.finish():
+                commit.run()
 
-    def _write_table(self, table: Table, values: Iterable[tuple[bytes, bytes | None]]) -> None:
-        for page in _pages(values):
-            commit = Commit()
-            commit.write_table(table, dict(page))
-            for view in self._views:
-                view.commit(commit.arguments())
+    def _on_every_shard(self, write: Callable[[Commit], None]) -> None:
+        for commit in map(Commit, self.views):
+            write(commit)
+            commit.run()
 
 
 def read_erasures(store: Store) -> Iterator[ErasureRecord]:
@@ -171,7 +154,7 @@ def _recovered(record: ErasureRecord, known: Erasure | None, has_gap: bool) -> E
     return None
 
 
-def _pages(items: Iterable[Item]) -> Iterator[list[Item]]:
+def _pages(items: Iterable[Item], size: int = PAGE) -> Iterator[list[Item]]:
     remaining = iter(items)
-    while page := list(islice(remaining, PAGE)):
+    while page := list(islice(remaining, size)):
         yield page

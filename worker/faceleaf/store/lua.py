@@ -18,17 +18,18 @@ class BrokenLog(Unavailable):
 
 
 class Superseded(Unavailable):
-    """Another worker took a step of the barrier meanwhile, so what the caller has read is out of date."""
+    """Another process committed meanwhile, so what the caller has read is out of date."""
 
 
 class Script:
     """One script, joined from files in `scripts/`."""
 
-    def __init__(self, *parts: str, flags: str = "", preamble: str = "") -> None:
+    def __init__(self, *parts: str, flags: str = "", preamble: str = "", last_line: str = "") -> None:
         # With this first line, a full Redis refuses a writing script before it starts, never halfway.
         shebang = f"#!lua flags={flags}" if flags else "#!lua"
         folder = files("faceleaf.store") / "scripts"
-        self._source = "\n".join([shebang, preamble, *((folder / f"{part}.lua").read_text() for part in parts)])
+        texts = ((folder / f"{part}.lua").read_text() for part in parts)
+        self._source = "\n".join([shebang, preamble, *texts, last_line])
         self._digest = sha1(self._source.encode(), usedforsecurity=False).hexdigest()
 
     def __call__(self, redis: Connection, keys: Sequence[str], *arguments: bytes | str | float) -> Any:
@@ -47,14 +48,16 @@ class Script:
                 if "BROKENLOG" in str(error):
                     raise BrokenLog("Redis lost its last writes, or its change log has moved on") from None
                 if "SUPERSEDED" in str(error):
-                    raise Superseded("another worker changed the gallery meanwhile") from None
+                    raise Superseded("another worker or command changed the gallery meanwhile") from None
                 raise
 
 
-def shard_script(*parts: str, flags: str = "") -> Script:
+def shard_script(*parts: str, flags: str = "", last_line: str = "") -> Script:
     """A script that takes a shard's keys, and knows them and the stored layouts by name."""
     names = ", ".join(name.upper() for name in SHARD_KEYS)
-    return Script(*parts, flags=flags, preamble=f"local {names} = unpack(KEYS)\n{lua_definitions()}")
+    return Script(
+        *parts, flags=flags, preamble=f"local {names} = unpack(KEYS)\n{lua_definitions()}", last_line=last_line
+    )
 
 
 guarded_set = Script("guarded_set", flags="allow-oom")  # a shorter lifetime is a way out of a full Redis

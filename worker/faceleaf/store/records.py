@@ -38,21 +38,16 @@ class _Text(msgspec.Struct, array_like=True, gc=False):
     gateway_key: str | None
 
 
-class Leaves(NamedTuple):
-    generation: int = 0  # checksum of the trained index that chose them
-    packed: bytes = b""
+Leaves = tuple[int, bytes]  # the checksum of the trained index that chose them, and their numbers
+NO_LEAVES: Leaves = 0, b""
 
 
 class Unpacked(NamedTuple):
     face: StoredFace
     leaves: Leaves
     deadline: int
-    replace: bool
-    readmit: bool
 
 
-TEXT_FIELDS = _Text.__struct_fields__
-_NO_LEAVES = Leaves()
 _NO_DECISIONS = Decisions()
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(_Text).decode
@@ -63,23 +58,22 @@ def key_of(name: str | int | None) -> int:
     return 0 if name is None else xxh3_64_intdigest(str(name).encode()) or 1
 
 
+def shard_of(face_id: str, shards: int) -> int:
+    return key_of(face_id) % shards if shards > 1 else 0
+
+
 def tag_key(key: str, value: str) -> int:
     return xxh3_64_intdigest(_pack((key, value))) or 1
 
 
-def pack_tag_keys(tags: dict[str, str] | None) -> bytes:
+def _pack_tag_keys(tags: dict[str, str] | None) -> bytes:
     return b"".join([tag_key(*tag).to_bytes(KEY.itemsize, "little") for tag in tags.items()]) if tags else b""
 
 
-def pack_face(
-    face: StoredFace,
-    deadline: int,
-    leaves: tuple[int, bytes] = _NO_LEAVES,
-    replace: bool = False,
-    readmit: bool = False,
-) -> bytes:
+def pack_face(face: StoredFace, deadline: int, leaves: Leaves = NO_LEAVES) -> bytes:
+    """Without its thumbnail, which is stored apart."""
     (generation, packed_leaves), tags, decisions = leaves, face.tags, face.decisions
-    tag_keys = pack_tag_keys(tags)
+    tag_keys = _pack_tag_keys(tags)
     text = _pack(
         _Text(
             face.id,
@@ -109,14 +103,14 @@ def pack_face(
         len(packed_leaves) // LEAF.itemsize,
         len(tag_keys) // KEY.itemsize,
         bool(decisions.watches),
-        replace,
-        readmit,
+        0,
+        0,
     )
-    return b"".join((header, face.vector, packed_leaves, tag_keys, text, face.thumbnail or b""))
+    return b"".join((header, face.vector, packed_leaves, tag_keys, text))
 
 
 def unpack_face(record: bytes) -> Unpacked:
-    version, deadline, *_, generation, text_at, end, leaf_count, tag_count, _, replace, readmit = RECORD.unpack(record)
+    version, deadline, _, _, _, _, generation, text_at, end, leaf_count, tag_count, _, _, _ = RECORD.unpack(record)
     tags_at = text_at - tag_count * KEY.itemsize
     leaves_at = tags_at - leaf_count * LEAF.itemsize
     text = _unpack(record[text_at:end])
@@ -133,9 +127,8 @@ def unpack_face(record: bytes) -> Unpacked:
         text.expires_at,
         text.decisions or Decisions(),
         text.gateway_key,
-        record[end:] or None,
     )
-    return Unpacked(face, Leaves(generation, record[leaves_at:tags_at]), int(deadline), bool(replace), bool(readmit))
+    return Unpacked(face, (generation, record[leaves_at:tags_at]), int(deadline))
 
 
 def unpack_text(packed: bytes) -> Face:

@@ -19,14 +19,13 @@ from faceleaf.store.connect import Connection, connect, redis_errors
 from faceleaf.store.faces import StoredFace
 from faceleaf.store.generations import Built, Generations
 from faceleaf.store.lua import guarded_set
-from faceleaf.store.ordering.view import records_of
 from faceleaf.store.reader import ShardReader
-from faceleaf.store.records import Block, unpack_face
+from faceleaf.store.records import Block, shard_of, unpack_face
 from faceleaf.store.shard import Position, Shard, ShardState
 from faceleaf.store.slices import WHOLE, Slice
-from faceleaf.store.writes import Writes, shard_of
+from faceleaf.store.view import ShardView
 
-FORMAT = 2
+FORMAT = 3
 
 _HEAD_FIELDS = (
     "format",
@@ -41,6 +40,7 @@ _HEAD_FIELDS = (
     "erased",
     "fleet",
     "earlier_fleet",
+    "migrating",
 )
 _parse_history = lru_cache(256)(SettingsHistory.from_json)
 
@@ -131,13 +131,10 @@ class Store:
         """Where ingest resumes: for each partition, the lowest of the shards."""
         return lowest([state.positions for state in self.states()], Position())
 
-    def apply(self, partition: int, start: int, end: Position, writes: Sequence[Writes]) -> bool:
-        """Every range goes to every shard, in order. False if one lacks what came before `start`."""
-        return all(shard.apply(partition, start, end, part) for shard, part in zip(self.shards, writes, strict=True))
-
-    def check_writable(self) -> None:
-        """An empty range changes nothing, but a replica refuses it."""
-        self.apply(0, 0, Position(), [Writes() for _ in self.shards])
+    def check_writable(self, needs_room: bool = False) -> None:
+        """Raises if a shard's node is a replica, or if it is full and the caller `needs_room`."""
+        for shard in self.shards:
+            shard.check_writable(needs_room)
 
     def readers(self, part: Slice = WHOLE) -> list[ShardReader]:
         return [ShardReader(shard, self.settings, part) for shard in self.shards]
@@ -157,7 +154,7 @@ class Store:
     def faces_of(self, person: str) -> list[StoredFace]:
         """Those that have not expired."""
         history, now_ms = self.head().history, time.time() * 1000
-        records = (record for shard in self.shards for record in records_of(shard, person))
+        records = (record for shard in self.shards for _, record in ShardView(shard, is_fenced=False).by_person(person))
         faces = (unpack_face(record).face for record in records)
         return [face for face in faces if face.person == person and not 0 < face.deadline(history) <= now_ms]
 
@@ -166,14 +163,17 @@ class Store:
         return bool(guarded_set(self.redis, [key], field, expected, *chain.from_iterable(fields.items())))
 
 
-def read_head(redis: Connection, gallery: str) -> Head:
+def read_head(redis: Connection, gallery: str, to_migrate: bool = False) -> Head:
+    """With `to_migrate`, also of format 2 and of a gallery on its way from there, whose record is the same."""
     with redis_errors():
         stored = dict(zip(_HEAD_FIELDS, redis.hmget(keys.key(gallery, "gallery"), _HEAD_FIELDS), strict=True))
     if stored["format"] is None:
         raise NoGallery(f"Redis holds no gallery named {gallery}; run `faceleaf create` or `faceleaf restore`")
     if (its_format := int(stored["format"])) > FORMAT:
         raise SetupError(f"the gallery {gallery} is in format {its_format}, newer than {FORMAT}; upgrade Faceleaf")
-    if its_format < FORMAT:
+    if stored["migrating"] and not to_migrate:
+        raise SetupError(f"the migration of the gallery {gallery} has not ended; run `faceleaf migrate`")
+    if its_format < (2 if to_migrate else FORMAT):
         raise SetupError(f"the gallery {gallery} is in the older format {its_format}; run `faceleaf migrate`")
     return Head(
         epoch=stored["incarnation"].decode(),

@@ -11,9 +11,9 @@ from faceleaf.store.erasures import Digests
 from faceleaf.store.faces import StoredFace
 from faceleaf.store.layouts import ALERT_PICTURE, VERSION
 from faceleaf.store.lua import shard_script
+from faceleaf.store.records import shard_of
 from faceleaf.store.shard import ShardState
 from faceleaf.store.store import Store
-from faceleaf.store.writes import shard_of
 
 _keep = shard_script("shard", "keep_alert_picture")
 _tidy = shard_script("shard", "alert_pictures", "tidy_pictures", flags="allow-oom")

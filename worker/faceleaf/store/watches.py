@@ -5,6 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from faceleaf.store.connect import redis_errors
+from faceleaf.store.erasures import Digests
 from faceleaf.store.faces import Membership
 from faceleaf.store.lua import BrokenLog, shard_script
 from faceleaf.store.shard import LogEntry
@@ -19,7 +20,7 @@ _PAGE = 2000
 
 class WatchChanges(NamedTuple):
     whole: bool  # nobody else is watched
-    people: dict[str, list[Membership]]
+    people: dict[str, list[Membership]]  # empty for someone who is no longer watched
 
 
 class WatchReader:
@@ -29,13 +30,15 @@ class WatchReader:
         self._shard = store.shards[0]  # every shard has a copy
         self._seen: LogEntry | None = None
         self._revision = -1
+        self._digest_of = Digests(store.salt).of_person
+        self._names: dict[bytes, str] = {}  # by digest, which is all that Redis keeps of someone who was removed
 
     def changes(self) -> WatchChanges:
         seen, self._seen = self._seen, None  # so that a read which fails halfway is made again whole
         if seen is None:
             seen, self._revision = self._shard.state().head, -1
         try:
-            head, token, self._revision, names, values = self._shard.run(_changes, *seen, self._revision)
+            head, token, self._revision, names, values, removed = self._shard.run(_changes, *seen, self._revision)
         except BrokenLog:
             return self.changes()
         if whole := names is None:
@@ -46,4 +49,9 @@ class WatchReader:
         else:
             stored = dict(zip(names, values, strict=True))
         self._seen = LogEntry(head, token)
-        return WatchChanges(whole, {name.decode(): unpack_watches(value) for name, value in stored.items()})
+        if whole:
+            self._names = {}
+        gone: dict[str, list[Membership]] = {self._names.pop(key): [] for key in removed or () if key in self._names}
+        people = {name.decode(): unpack_watches(value) for name, value in stored.items()}
+        self._names |= {self._digest_of(name): name for name in people}
+        return WatchChanges(whole, gone | people)

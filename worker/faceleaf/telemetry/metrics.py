@@ -78,7 +78,7 @@ class Metrics:
         self.errors = _counter(
             "errors",
             "Failures of Kafka or Redis that a part of the worker retried",
-            part=("gallery", "kafka", "ingest", "settle", "rebuild", "mirror", "search", "watchlist", "report"),
+            part=("gallery", "kafka", "ingest", "rebuild", "mirror", "search", "watchlist", "report"),
         )
 
         self.events = _counter(

@@ -39,8 +39,9 @@ class Handler(ABC):
     """
 
     topic: str
-    group: str  # this and the next four are alike for all handlers on one loop
+    group: str  # this and the next five are alike for all handlers on one loop
     from_committed = True  # False: a start offset that Kafka lacks is an error, not a reason to read from the oldest
+    is_elected = False  # True: it reads what `partitions_to_read` says, from the starts that `assign` gives
     fetch_bytes = 8 * 2**20
     partition_bytes = 2**20
     fetch_wait = 0.5  # delays no record, but a seek or a resume may wait this long
@@ -53,6 +54,10 @@ class Handler(ABC):
 
     def open(self) -> None:  # noqa: B027
         """Before the topic is subscribed to. Forget whatever an earlier membership left unfinished."""
+
+    def partitions_to_read(self, given: list[int]) -> list[int]:
+        """From the partitions that the group has given this worker. Asked a few times a second, if `is_elected`."""
+        return given
 
     def assign(self, partitions: list[int]) -> dict[int, int]:
         """These are added, unpaused. Returns where to read them from; the group's offsets decide for any left out."""

@@ -3,10 +3,21 @@
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future
+from functools import partial
 from math import inf
 from threading import Event, Lock, Thread
+from typing import Any
 
-from faceleaf.kafka import GroupMember, KafkaFailure, Record, SharedProducer, TopicPartition, join_group
+from faceleaf.kafka import (
+    ElectedMember,
+    GroupMember,
+    KafkaFailure,
+    Record,
+    SharedProducer,
+    TopicPartition,
+    join_group,
+    read_partitions,
+)
 from faceleaf.settings import Settings
 from faceleaf.worker.handler import IDLE_SECONDS, Handler
 from faceleaf.worker.health import OUTAGES, Outages, closing_down, watched
@@ -213,21 +224,26 @@ class ConsumerLoop:
         if self._member:
             self._member.subscribe(sorted(topics))
         else:
-            handler = subscriptions[0].handler
-            self._member = join_group(
-                self._settings,
-                handler.group,
-                sorted(topics),
-                self._assigned,
-                self._revoked,
-                skip_gaps=handler.from_committed,
-                fetch_bytes=handler.fetch_bytes,
-                fetch_wait=handler.fetch_wait,
-                partition_bytes=handler.partition_bytes,
-            )
+            self._member = self._join(subscriptions[0].handler, sorted(topics))
         self._topics, self._wait = topics, min(self._wait, _JOINING_SECONDS)
         for each in subscriptions:
             each.attach(self._member)
+
+    def _join(self, handler: Handler, topics: list[str]) -> GroupMember:
+        join = partial(join_group, self._settings, handler.group, topics)
+        options: dict[str, Any] = {
+            "skip_gaps": handler.from_committed,
+            "fetch_bytes": handler.fetch_bytes,
+            "fetch_wait": handler.fetch_wait,
+        }
+        if not handler.is_elected:
+            return join(self._assigned, self._revoked, partition_bytes=handler.partition_bytes, **options)
+        open_reader = partial(read_partitions, self._settings, **options)
+        return ElectedMember(join(lambda _: {}), open_reader, self._to_read, self._assigned, self._revoked)
+
+    def _to_read(self, topic: str, given: list[int]) -> list[int]:
+        each = self._subscriptions.get(topic)
+        return each.handler.partitions_to_read(given) if each and each.is_open and topic in self._topics else []
 
     def _leave(self) -> None:
         member, self._member, self._topics, self._due_soon = self._member, None, set(), {}

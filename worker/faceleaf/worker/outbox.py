@@ -3,19 +3,13 @@
 from collections.abc import Sequence
 
 from faceleaf.errors import Unavailable
-from faceleaf.kafka import Deliveries, Record, SharedProducer
+from faceleaf.kafka import Deliveries, Headers, Record, SharedProducer
 from faceleaf.protocol import codec
 from faceleaf.protocol.events import Refused
 from faceleaf.worker.gallery_state import GalleryState
 
-_LONGEST_CORRELATION_ID = 1024
 _MOST_UNDER_WAY = 2000  # messages of one gallery, so that those which Kafka refuses leave room for the others'
 _STALLED_SECONDS = 0.5
-
-
-def correlation_id(record: Record) -> bytes | None:
-    ids = [value for name, value in record.headers if name == codec.CORRELATION_ID and value is not None]
-    return next((value for value in reversed(ids) if len(value) <= _LONGEST_CORRELATION_ID), None)
 
 
 class Outbox:
@@ -26,17 +20,17 @@ class Outbox:
 
     def __init__(self, producer: SharedProducer, gallery: GalleryState) -> None:
         self.connect = producer.connect
-        self._deliveries = Deliveries(producer)
+        self.deliveries = Deliveries(producer)
         self._rejected = gallery.topics.rejected
         self._metrics = gallery.metrics
 
     @property
     def sent(self) -> int:
-        return self._deliveries.sent
+        return self.deliveries.sent
 
     @property
     def under_way(self) -> int:
-        return self._deliveries.under_way
+        return self.deliveries.under_way
 
     def send(
         self,
@@ -46,18 +40,17 @@ class Outbox:
         key: bytes | None = None,
         partition: int | None = None,
         as_json: bool = False,
-        correlation_id: bytes | None = None,
+        headers: Headers = (),
     ) -> None:
         """A `message` of bytes is sent as it is."""
         value = message if isinstance(message, bytes) else codec.encode(message, as_json)
-        headers = [] if correlation_id is None else [(codec.CORRELATION_ID, correlation_id)]
         if self.under_way >= _MOST_UNDER_WAY:
             self._make_room(topic)
-        self._deliveries.send(topic, value, key=key, partition=partition, headers=headers)
+        self.deliveries.send(topic, value, key=key, partition=partition, headers=headers)
 
     def answer(self, topic: str, message: object, source: Record) -> None:
         """In the encoding of the record that caused it, and with that record's correlation id."""
-        self.send(topic, message, as_json=codec.is_json(source.value), correlation_id=correlation_id(source))
+        self.send(topic, message, as_json=codec.is_json(source.value), headers=codec.correlation(source.headers))
 
     def reject(self, refused: Sequence[Refused], records: Sequence[Record]) -> None:
         for refusal in refused:
@@ -67,12 +60,12 @@ class Outbox:
 
     def confirm(self) -> None:
         """Returns once Kafka holds all that was sent since the last call. Otherwise the caller must send it again."""
-        self._deliveries.confirm()
+        self.deliveries.confirm()
 
     def has_confirmed(self, count: int, patience: float) -> bool:
         """Whether Kafka holds the first `count` messages. It raises as `confirm` does."""
-        return self._deliveries.wait(count, patience)
+        return self.deliveries.wait(count, patience)
 
     def _make_room(self, topic: str) -> None:
-        if not self._deliveries.wait(self.sent - _MOST_UNDER_WAY + 1, _STALLED_SECONDS):
+        if not self.deliveries.wait(self.sent - _MOST_UNDER_WAY + 1, _STALLED_SECONDS):
             raise Unavailable(f"Kafka is not confirming messages, such as those to {topic}")

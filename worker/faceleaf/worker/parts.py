@@ -20,8 +20,7 @@ from faceleaf.worker.fleet import ANOTHER_FLEET
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
 from faceleaf.worker.health import OUTAGES
-from faceleaf.worker.ingest.barrier import Barrier
-from faceleaf.worker.ingest.events import EventHandler
+from faceleaf.worker.ingest import EventHandler
 from faceleaf.worker.periodic import Periodic, Wake
 from faceleaf.worker.rebuild.rebuilds import Rebuilds
 from faceleaf.worker.reporter import Reporter
@@ -80,12 +79,12 @@ class Parts:
         self._repeat("report/retention", reporter.read_retention, every=60)
 
     def _add_ingest(self) -> None:
-        gallery, resources, stored = self.state, self._resources, Wake()
-        events = EventHandler(self._cluster, gallery, stored.set)
-        barrier = Barrier(self._cluster, gallery, resources.producer, events)
+        gallery, resources = self.state, self._resources
+        events = EventHandler(self._cluster, gallery)
         rebuilds = Rebuilds(self._cluster.settings, gallery.metadata, gallery.metrics, resources.builders)
         self._events = self._consume("ingest", events)
-        self._repeat("settle", barrier.step, every=1, wake=stored, close=barrier.close)
+        self._repeat("ingest/check", events.ask_for_check, every=1)
+        self._repeat("ingest/settings", events.recover_settings, every=10)
         self._repeat("rebuild", rebuilds.poll, every=1, close=rebuilds.close)
 
     def _add_search(self) -> None:

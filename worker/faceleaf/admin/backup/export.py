@@ -21,6 +21,7 @@ from faceleaf.settings import Settings
 from faceleaf.store import Store, registry, thumbnails
 from faceleaf.store.consistent_read import read_gallery
 from faceleaf.store.shard import Position
+from faceleaf.writer.rules import Sweep
 
 _PARTIAL = ".faceleaf.partial"
 
@@ -49,6 +50,7 @@ def export(settings: Settings, store: Store, path: Path) -> Exported:
             history=[(time_ms, each.model_dump(mode="json")) for time_ms, each in history.changes],
             salt=head.salt,
             orderings=[shard.ordering for shard in contents.shards],
+            unfinished=[shard.unfinished and Sweep.restarted(shard.unfinished) for shard in contents.shards],
         )
         writer = SnapshotWriter(file, header)
         for block in spool.drain():

@@ -6,6 +6,7 @@ from faceleaf.admin.backup.snapshot import Header
 from faceleaf.store import Store, keys
 from faceleaf.store.connect import redis_errors
 from faceleaf.store.lua import guarded_set
+from faceleaf.store.shard import Position
 from faceleaf.store.store import lowest
 
 _FIELD = "exported_offsets"
@@ -17,7 +18,7 @@ class Resumption(msgspec.Struct):
 
 
 def note(store: Store, header: Header) -> None:
-    offsets = {partition: offset for partition, (offset, _) in lowest(header.positions, (0, 0)).items()}
+    offsets = {partition: at.offset for partition, at in lowest(header.positions, Position()).items()}
     text = msgspec.json.encode(Resumption(header.topic_id, offsets))
     guarded_set(store.redis, [keys.key(store.gallery, "gallery")], "incarnation", store.epoch, _FIELD, text)
     store.note_export(header.taken_at)

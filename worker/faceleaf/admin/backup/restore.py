@@ -8,8 +8,8 @@ from typing import Any, BinaryIO, NamedTuple
 from faceleaf.admin import configuration, continuity, durability, lifecycle, parts, topics
 from faceleaf.admin.backup import last_export, since
 from faceleaf.admin.backup.snapshot import SnapshotReader
-from faceleaf.admin.backup.unpublished import Unpublished
 from faceleaf.admin.migration.last_upserts import with_last_upserts
+from faceleaf.admin.migration.waiting import run_waiting
 from faceleaf.admin.reattach import attached
 from faceleaf.errors import NoGallery, SetupError, Unavailable
 from faceleaf.kafka import Cluster, Topic
@@ -66,15 +66,17 @@ def restore(
         durability.keep(cluster, history, erasures, topic.id)
         delete_keys(redis, gallery)
         try:
-            store: Store = Unpublished.draft(redis, gallery, history, erasures.salt)
+            store = Store.draft(redis, gallery, history, erasures.salt)
             loader = Loader(store)
             _load(cluster, topic, loader, store, SnapshotReader(file), lock.reacquire)
             erased = loader.recover_erasures(erasures.records, has_gap=not replays, orderings=header.orderings)
-            loader.finish(snapshot.positions, header.orderings)
+            loader.finish(snapshot.positions, header.orderings, header.unfinished)
             lock.reacquire()
             durability.keep_erasures(cluster, durability.stored_erasures(store))
             if not replays:
                 store = attached(cluster, store, topic, is_same)
+            if snapshot.format < 3:
+                run_waiting(cluster, store, topic.id, lock.reacquire)
             faces = sum(state.faces for state in store.states())
             lock.reacquire()
         except BaseException as error:

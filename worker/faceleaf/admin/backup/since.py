@@ -41,7 +41,7 @@ def find_present(redis: Connection, gallery: str) -> Present | None:
     if old := OldGallery.find(redis, gallery):
         return Present(old.topic_id, SettingsHistory.of(old.settings), _NO_ERASURES)
     try:
-        head = read_head(redis, gallery)
+        head = read_head(redis, gallery, to_migrate=True)
     except SetupError:  # there is none, or it is of a newer format
         return None
     with suppress(NoGallery):  # its first shard may be lost

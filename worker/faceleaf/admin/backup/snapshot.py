@@ -1,6 +1,6 @@
-"""What a snapshot's frames hold: a header, the gallery's parts, and an end. docs/backups.md describes them.
+"""What a snapshot's frames hold: a header, the gallery's parts, and an end. docs/storage.md describes them.
 
-A later version can add to format 2: readers ignore fields that they do not know, and frames marked `optional`.
+A later version can add to format 3: readers ignore fields that they do not know, and frames marked `optional`.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from faceleaf.protocol.history import SettingsChange, SettingsHistory
 from faceleaf.store.layouts import VERSION
 from faceleaf.store.shard import Ordering, Position
 
-FORMAT = 2
+FORMAT = 3
 
 _FRAME_BYTES = 500_000
 _PARTS = {kind.__struct_config__.tag: kind for kind in get_args(Part)}
@@ -34,11 +34,12 @@ class Header(Struct, tag="header"):
     settings: dict[str, Any]
     topic_id: str
     kafka_id: str | None  # the cluster's, if Kafka could be reached
-    positions: list[dict[Natural, tuple[Natural, Natural]]]  # by shard and partition: next offset, latest time
+    positions: list[dict[Natural, Position]]  # by shard and partition
     # Format 1 has none of these.
     history: list[tuple[int, dict[str, Any]]] | None = None
     salt: Annotated[bytes, Meta(min_length=1, max_length=64)] | None = None
     orderings: list[Ordering] | None = None  # by shard
+    unfinished: list[bytes] | None = None  # by shard; since format 3
 
 
 class _Heading(Struct):
@@ -83,8 +84,10 @@ class SnapshotReader:
         changes = header.history or [(0, header.settings)]
         self.history = SettingsHistory(SettingsChange(at, _known_settings(given)) for at, given in changes)
         self.settings = self.history.latest
-        self.positions = [{part: Position(*at) for part, at in shard.items()} for shard in header.positions]
-        if {len(self.positions), len(header.orderings or self.positions)} != {self.settings.shards}:
+        self.positions = header.positions
+        by_shard = self.positions, header.orderings or self.positions, header.unfinished or self.positions
+        numbers = (number for shard in self.positions for position in shard.values() for number in position)
+        if set(map(len, by_shard)) != {self.settings.shards} or min(numbers, default=0) < 0:
             raise self._frames.damaged("its positions do not fit its shards")
 
     def parts(self) -> Iterator[Part]:

@@ -1,1 +1,1 @@
-"""Format 1, which the first release wrote: reading it from Redis and from snapshots, and migrating a gallery."""
+"""The formats of earlier releases: reading them from Redis and from snapshots, and migrating a gallery."""

@@ -112,7 +112,9 @@ def _waiting(event: Label | Watch | Erase) -> events.Event:
     if isinstance(event, Label):
         return events.Label(event.id, event.person and name(event.person))
     if isinstance(event, Watch):
-        return events.Watch(event.id, watchlist=event.watchlist and name(event.watchlist))
+        if event.watchlist is None:
+            return events.Unwatch(event.id)
+        return events.Watch(event.id, watchlist=name(event.watchlist))
     return events.Erase(name(event.person))
 
 

@@ -3,23 +3,25 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from math import ceil
 
 from faceleaf.admin import configuration, continuity, durability, lifecycle, parts, topics
 from faceleaf.admin.migration import format_1
 from faceleaf.admin.migration.last_upserts import with_last_upserts
-from faceleaf.admin.migration.old_gallery import OldGallery, delete_remains
+from faceleaf.admin.migration.old_gallery import OldGallery, delete_remains, lost_shard
+from faceleaf.admin.migration.waiting import run_waiting
 from faceleaf.errors import SetupError, Unavailable
 from faceleaf.kafka import Cluster, erasures_topic, settings_topic
 from faceleaf.kafka.erasures_topic import Erasures
 from faceleaf.protocol.gallery import Topics
 from faceleaf.protocol.history import SettingsChange, SettingsHistory
-from faceleaf.store import Store, registry, safety
+from faceleaf.store import Store, keys, registry, safety
 from faceleaf.store.connect import Connection, redis_errors
 from faceleaf.store.generations import Generations
 from faceleaf.store.keyspace import creation_lock
 from faceleaf.store.loading import Loader
-from faceleaf.store.store import read_head
+from faceleaf.store.store import FORMAT, read_head
 
 _GRACE_SECONDS = 3  # beyond Kafka's session timeout, for a killed worker to leave its groups and the registry
 _ALLOCATOR_SHARE = 1.25  # Redis rounds sizes up by as much as a quarter
@@ -30,9 +32,50 @@ _BUFFERED_RECORDS = 6000  # a page of a thousand is in several of Redis's buffer
 def migrate(cluster: Cluster, redis: Connection) -> int | None:
     """Returns the number of faces, or None if the gallery was in the present format."""
     gallery = cluster.settings.gallery
-    if OldGallery.find(redis, gallery) is None:
-        delete_remains(redis, gallery, read_head(redis, gallery).settings.shards)
-        return None
+    with redis_errors():
+        its_format, is_under_way = redis.hmget(keys.key(gallery, "gallery"), ["format", "migrating"])
+    if its_format == b"1":
+        faces = _from_format_1(cluster, redis)
+    else:
+        faces = _from_format_2(cluster, redis) if its_format == b"2" or is_under_way else None
+    delete_remains(redis, gallery, read_head(redis, gallery).settings.shards)
+    return faces
+
+
+def _from_format_2(cluster: Cluster, redis: Connection) -> int:
+    """In place, since faces are stored alike."""
+    gallery, record = cluster.settings.gallery, keys.key(cluster.settings.gallery, "gallery")
+    lifecycle.prepare_servers(cluster, redis, topics.DEFAULT_PARTITIONS)
+    with creation_lock(redis, gallery) as lock:
+        head = read_head(redis, gallery, to_migrate=True)
+        store = Store.draft(redis, gallery, head.history, head.salt)
+        if lost := [shard.number for shard in store.shards if shard.is_lost()]:
+            raise lost_shard(lost[0])
+        _await_old_workers(cluster, store, lock.reacquire)
+        # 1. Write to Kafka what it lacks, which also tries the ACLs. It may know of a later change of settings.
+        store.history = settings_topic.read_history(cluster) or head.history
+        if not configuration.continues(store.history, head.history):
+            store.history = head.history
+        erasures_topic.note_origin(cluster, head.topic_id)
+        # 2. Fence off the old version: the format stops its commands, and the shards' new epoch its workers.
+        redis.hset(record, mapping={"format": FORMAT, "migrating": 1})
+        for shard in store.shards:
+            shard.start({})
+            # A commit that was cut short is dropped. Its events are still in that shard's queue.
+            redis.unlink(*map(shard.key, ("prepared", "holds", "barrier")))
+        # 3. Run what was waiting. If that erases a face, the index is rebuilt.
+        note_erased = partial(Generations(redis, gallery, head.epoch).note_erasure, checked=0, reflected=False)
+        run_waiting(cluster, store, head.topic_id, lock.reacquire, note_erased)
+        # 4. Publish.
+        if not store.publish(head.topic_id, replacing=head.epoch):
+            raise SetupError(f"another command changed the gallery {gallery} meanwhile")
+        redis.hdel(record, "migrating")
+    return sum(state.faces for state in store.states())
+
+
+def _from_format_1(cluster: Cluster, redis: Connection) -> int | None:
+    """By a copy, which replaces the old keys."""
+    gallery = cluster.settings.gallery
     lifecycle.prepare_servers(cluster, redis, topics.DEFAULT_PARTITIONS)
     with creation_lock(redis, gallery) as lock:
         if (old := OldGallery.find(redis, gallery)) is None:
@@ -54,7 +97,6 @@ def migrate(cluster: Cluster, redis: Connection) -> int | None:
         Generations(redis, gallery, old.epoch).note_erasure(checked=0, reflected=False)
         if not store.publish(old.topic_id, replacing=old.epoch):
             raise SetupError(f"another command changed the gallery {gallery} meanwhile")
-        delete_remains(redis, gallery, old.settings.shards)
     return faces
 
 
@@ -76,7 +118,11 @@ def _check(cluster: Cluster, old: OldGallery, store: Store, hold_on: Callable[[]
     old.positions()  # no shard is lost
     _delete_copy(store)
     _check_room(old, store.redis)
-    names, deadline = Topics(old.gallery), time.monotonic() + cluster.settings.kafka_session_timeout + _GRACE_SECONDS
+    _await_old_workers(cluster, store, hold_on)
+
+
+def _await_old_workers(cluster: Cluster, store: Store, hold_on: Callable[[], object]) -> None:
+    names, deadline = Topics(store.gallery), time.monotonic() + cluster.settings.kafka_session_timeout + _GRACE_SECONDS
     groups = [names.group(topic) for topic in (names.events, names.search, names.sightings)]
     while (workers := registry.workers(store)) or any(map(cluster.group_members, groups)):
         if time.monotonic() > deadline:
@@ -120,6 +166,7 @@ def _copy(cluster: Cluster, old: OldGallery, store: Store, erasures: Erasures, h
         loader.finish(positions)
         if [state.faces for state in store.states()] != [faces for faces, _ in old.sizes()]:
             raise Unavailable("the copy lacks faces, so Redis changed during the migration; run it again")
+        run_waiting(cluster, store, old.topic_id, hold_on)
         hold_on()
     except BaseException:
         with suppress(Unavailable), redis_errors():
@@ -132,7 +179,7 @@ def _copy(cluster: Cluster, old: OldGallery, store: Store, erasures: Erasures, h
 def _delete_copy(store: Store) -> None:
     with redis_errors():
         for shard in store.shards:
-            store.redis.unlink(*shard.keys.values())
+            store.redis.unlink(*shard.keys.values(), *map(shard.key, ("queue", "waiting")))
         nodes, deadline = safety.primaries(store.redis), time.monotonic() + 10
         while (
             any(node.info("memory").get("lazyfree_pending_objects") for node in nodes) and time.monotonic() < deadline

@@ -85,10 +85,7 @@ class OldGallery:
         with redis_errors():
             state = {name.decode(): value for name, value in self._redis.hgetall(self._key("state", shard)).items()}
         if not state:
-            raise SetupError(
-                f"Redis has lost shard {shard}: have the old version's `faceleaf create` and workers replay it first, "
-                "or use `faceleaf restore --replace`"
-            )
+            raise lost_shard(shard)
         partitions = (int(name.removeprefix("offset:")) for name in state if name.startswith("offset:"))
         return {part: Position(int(state[f"offset:{part}"]), int(state.get(f"time:{part}", 0))) for part in partitions}
 
@@ -126,6 +123,13 @@ class OldGallery:
 
     def _key(self, name: str, shard: int = 0) -> str:
         return keys.key(self.gallery, name, shard)
+
+
+def lost_shard(shard: int) -> SetupError:
+    return SetupError(
+        f"Redis has lost shard {shard}: have the old version's `faceleaf create` and workers replay it first, "
+        "or use `faceleaf restore --replace`"
+    )
 
 
 def delete_remains(redis: Connection, gallery: str, shards: int) -> None:

@@ -20,7 +20,7 @@ from kafka.errors import (
 
 from faceleaf.errors import FaceleafError
 from faceleaf.kafka import errors, timeouts
-from faceleaf.kafka.consumer import Assignment, Consumer, ConsumerOptions, GroupMember, Offsets, Polled
+from faceleaf.kafka.consumer import Assignment, ConsumerOptions, GroupMember, Offsets, Polled, Reader
 from faceleaf.kafka.kafka_python.connection import connect, translate
 from faceleaf.kafka.kafka_python.repairs import UNREADABLE_NAME, Network, drop_corrupt_fetch
 from faceleaf.kafka.records import Record, TopicPartition
@@ -33,16 +33,27 @@ _JOIN_WAIT_SECONDS = 4.0  # of one `poll`
 _STUCK_JOIN_SECONDS = 12.0
 
 
-class KafkaPythonConsumer(Consumer):
+class KafkaPythonConsumer(Reader):
     """A `KafkaConsumer`, with Faceleaf's records and errors."""
 
     def __init__(self, settings: Settings, options: ConsumerOptions, starts: Offsets) -> None:
         self._settings, self._options = settings, options
         self._client = self._connect()
-        self.partitions = sorted(starts)
-        self._client.assign(_native(starts))
+        self.partitions = []
+        self.add(starts)
+
+    def add(self, starts: Offsets) -> None:
+        self.partitions = sorted({*self.partitions, *starts})
+        self._client.assign(_native(self.partitions))  # those that it had keep their positions
         for partition, offset in starts.items():
             self.seek(partition, offset)
+
+    def remove(self, partitions: Collection[TopicPartition]) -> None:
+        self.partitions = sorted(set(self.partitions).difference(partitions))
+        self._client.assign(_native(self.partitions))
+        for place in partitions:
+            self._positions.pop(place, None)
+            self._topic_ids.pop(place.topic, None)
 
     def _connect(self, **membership: Any) -> KafkaConsumer:
         options, wait_ms = self._options, int(self._options.fetch_wait * 1000)
@@ -225,12 +236,9 @@ class KafkaPythonMember(KafkaPythonConsumer, GroupMember, ConsumerRebalanceListe
             with suppress(KafkaError):
                 stuck.close(autocommit=False, timeout_ms=500)
 
-    def commit(self, offsets: Offsets) -> None:
-        owned = {
-            kafka.TopicPartition(*place): OffsetAndMetadata(offsets[place], "", -1)
-            for place in self.partitions
-            if place in offsets
-        }
+    def commit(self, offsets: Offsets, any_partition: bool = False) -> None:
+        places = offsets if any_partition else offsets.keys() & self.partitions
+        owned = {kafka.TopicPartition(*place): OffsetAndMetadata(offsets[place], "", -1) for place in places}
         if owned and self.joined:
             with suppress(KafkaError):
                 self._client.commit_async(owned)

@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from operator import methodcaller
@@ -13,7 +13,7 @@ from confluent_kafka import OFFSET_STORED, KafkaError, KafkaException, Message
 
 from faceleaf.errors import FaceleafError
 from faceleaf.kafka import errors, timeouts
-from faceleaf.kafka.consumer import Consumer, ConsumerOptions, Offsets, Polled, readers_group
+from faceleaf.kafka.consumer import ConsumerOptions, Offsets, Polled, Reader, readers_group
 from faceleaf.kafka.librdkafka.connection import Connection, translate, translated
 from faceleaf.kafka.librdkafka.fallback import FallbackReader, is_misnumbered
 from faceleaf.kafka.records import Record, TopicPartition
@@ -30,16 +30,37 @@ _headers = methodcaller("headers")
 _UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
 
 
-class LibrdkafkaConsumer(Consumer):
+class LibrdkafkaConsumer(Reader):
     """Keeps its own positions, since librdkafka's are unset before the first record and out of date after a seek."""
 
     def __init__(self, settings: Settings, options: ConsumerOptions, starts: Offsets) -> None:
         self._open(settings, options, {"group.id": readers_group(settings.gallery)})
         self._is_member = False
-        self.partitions = sorted(starts)
+        self.partitions = []
+        self.add(starts)
+
+    def add(self, starts: Offsets) -> None:
+        self.partitions = sorted({*self.partitions, *starts})
         self._positions.update(starts)
-        with translated(settings):
-            self._client.assign([confluent_kafka.TopicPartition(*place, offset) for place, offset in starts.items()])
+        with translated(self._settings):
+            self._client.incremental_assign(
+                [confluent_kafka.TopicPartition(*place, at) for place, at in starts.items()]
+            )
+
+    def remove(self, partitions: Collection[TopicPartition]) -> None:
+        self.partitions = sorted(set(self.partitions).difference(partitions))
+        with translated(self._settings):
+            self._forget(self._client, partitions)
+            self._client.incremental_unassign(native_partitions(partitions))
+
+    def _forget(self, client: Any, partitions: Collection[TopicPartition]) -> None:
+        self._read_since_seek.difference_update(partitions)
+        self._misnumbered.difference_update(partitions)
+        if paused := self._paused.intersection(partitions):  # librdkafka would keep them paused if they came back
+            self._paused -= paused
+            client.resume(native_partitions(paused))
+        for place in partitions:
+            self._positions.pop(place, None)
 
     def _open(self, settings: Settings, options: ConsumerOptions, group: dict[str, Any]) -> None:
         self._settings = settings

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaException
 from faceleaf.kafka import timeouts
 from faceleaf.kafka.consumer import Assignment, ConsumerOptions, GroupMember, Offsets, Polled
 from faceleaf.kafka.librdkafka.connection import translated
-from faceleaf.kafka.librdkafka.consumer import LibrdkafkaConsumer, native_partitions
+from faceleaf.kafka.librdkafka.consumer import LibrdkafkaConsumer
 from faceleaf.kafka.records import TopicPartition
 from faceleaf.settings import Settings
 
@@ -48,10 +48,9 @@ class LibrdkafkaMember(LibrdkafkaConsumer, GroupMember):
         self._assignment.check()
         return polled
 
-    def commit(self, offsets: Offsets) -> None:
-        owned = [
-            confluent_kafka.TopicPartition(*place, offsets[place]) for place in self.partitions if place in offsets
-        ]
+    def commit(self, offsets: Offsets, any_partition: bool = False) -> None:
+        places = offsets if any_partition else offsets.keys() & self.partitions
+        owned = [confluent_kafka.TopicPartition(*place, offsets[place]) for place in places]
         if owned and self.joined:
             with suppress(KafkaException):
                 self._client.commit(offsets=owned, asynchronous=True)
@@ -72,14 +71,8 @@ class LibrdkafkaMember(LibrdkafkaConsumer, GroupMember):
     def _revoked(self, client: Any, partitions: list[Any]) -> None:
         revoked = _neutral(partitions)
         self._assignment.remove(revoked)
-        self._read_since_seek.difference_update(revoked)
-        self._misnumbered.difference_update(revoked)
         self.partitions = self._assignment.partitions
-        if paused := self._paused.intersection(revoked):  # librdkafka would keep them paused if they came back
-            self._paused -= paused
-            client.resume(native_partitions(paused))
-        for place in revoked:
-            self._positions.pop(place, None)
+        self._forget(client, revoked)
 
     def _lost(self, client: Any, partitions: list[Any]) -> None:
         self.joined = False

@@ -1,43 +1,50 @@
--- Reads, for a step of the barrier or an export, the thing named in ARGV[5]. Its arguments follow.
-local given = {}
-for i = 6, #ARGV do
-  given[i - 5] = ARGV[i]
+-- Reads the thing named in ARGV[5], for the writer or an export. Its arguments follow.
+local given = {unpack(ARGV, 6)}
+local format, unpack_struct = string.format, struct.unpack
+
+local function records_in(slots)
+  return {slots, call_with('HMGET', FACES, slots)}
 end
 
-local lookups = {}
+local lookups = {state = read_state}
 
--- For each id: its record, the version of its tombstone, or nothing.
+-- Each id's entry, and the records of those that are not tombstones.
 function lookups.ids()
-  local found, slots, places = call_with('HMGET', IDS, given), {}, {}
-  for i, entry in ipairs(found) do
-    local slot = entry and number_of(entry, ID_ENTRY.slot)
-    if slot == NO_SLOT then
-      found[i] = bytes_of(entry, ID_ENTRY.version)
-    elseif slot then
-      slots[#slots + 1], places[#places + 1] = string.format('%d', slot), i
+  local entries, slots, count = call_with('HMGET', IDS, given), {}, 0
+  local slot_format, slot_at = ID_ENTRY.slot[3], ID_ENTRY.slot[1]
+  for i = 1, #entries do
+    local slot = entries[i] and unpack_struct(slot_format, entries[i], slot_at)
+    if slot and slot ~= NO_SLOT then
+      count = count + 1
+      slots[count] = format('%d', slot)
     end
   end
-  for at, record in ipairs(call_with('HMGET', FACES, slots)) do
-    found[places[at]] = record
-  end
-  return found
+  return {entries, call_with('HMGET', FACES, slots)}
 end
 
--- A page of the records listed between two entries of `people`, and the last entry.
+-- Up to given[1] faces in all: for each person's hash in given[3..], those after the packed slot given[2].
 function lookups.people()
-  local entries, slots = redis.call('ZRANGE', PEOPLE, given[1], given[2], 'BYLEX', 'LIMIT', '0', given[3]), {}
-  for i, entry in ipairs(entries) do
-    slots[i] = string.format('%d', number_of(entry, PERSON_ENTRY.slot))
+  local room, counts, slots = tonumber(given[1]), {}, {}
+  for i = 3, #given do
+    local from, to = '(' .. given[i] .. given[2], '[' .. given[i] .. pack_as(SLOT.slot, NO_SLOT)
+    local entries = redis.call('ZRANGE', PEOPLE, from, to, 'BYLEX', 'LIMIT', '0', digits(room - #slots))
+    for _, entry in ipairs(entries) do
+      slots[#slots + 1] = format('%d', number_of(entry, PERSON_ENTRY.slot))
+    end
+    counts[#counts + 1] = #entries
+    if #slots == room then
+      break
+    end
   end
-  return {call_with('HMGET', FACES, slots), entries[#entries] or false}
+  return {counts, records_in(slots)}
 end
 
 function lookups.slots()
-  return call_with('HMGET', FACES, given)
+  return records_in(given)
 end
 
 function lookups.expired()
-  return call_with('HMGET', FACES, redis.call('ZRANGE', DEADLINES, '0', given[1], 'BYSCORE', 'LIMIT', given[2], given[3]))
+  return records_in(redis.call('ZRANGE', DEADLINES, '0', given[1], 'BYSCORE', 'LIMIT', given[2], given[3]))
 end
 
 function lookups.tombstones()
@@ -45,14 +52,9 @@ function lookups.tombstones()
   return {deleted, call_with('HMGET', IDS, deleted)}
 end
 
-local tables = {watches = WATCHES, erasures = ERASURES, prepared = PREPARED, waiting = WAITING}
-
-function lookups.fields()
-  return call_with('HMGET', tables[table.remove(given, 1)], given)
-end
-
-function lookups.scan()
-  return redis.call('HSCAN', tables[given[1]], given[2], 'COUNT', given[3])
+-- Any command that only reads.
+function lookups.command()
+  return redis.call(unpack(given))
 end
 
 return {head[1], head[2][2], lookups[ARGV[5]]()}

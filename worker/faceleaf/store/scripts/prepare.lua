@@ -1,2 +1,2 @@
--- Keeps the commit ARGV[6] of the step ARGV[5], for any worker to finish once another shard has taken that step.
+-- Keeps the commands ARGV[6] of the commit ARGV[5], for anyone to finish once the first shard has taken that commit.
 redis.call('HSET', PREPARED, ARGV[5], ARGV[6])

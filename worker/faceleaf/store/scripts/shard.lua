@@ -45,10 +45,3 @@ local function add(list, first, second)
   local size = #list
   list[size + 1], list[size + 2] = first, second
 end
-
--- Everything below this offset has taken effect. What is still in the queue holds it back.
-local function visible_offset(partition)
-  local from, to = '[' .. pack_as(HOLD.partition, partition), '(' .. pack_as(HOLD.partition, partition + 1)
-  local hold = redis.call('ZRANGE', HOLDS, from, to, 'BYLEX', 'LIMIT', '0', '1')[1]
-  return hold and number_of(hold, HOLD.offset) or state_number('offset:' .. digits(partition))
-end

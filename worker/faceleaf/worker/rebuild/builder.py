@@ -79,12 +79,12 @@ def build(store: Store, token: str, *, room: int | None = None, started: float |
 
 
 def _is_half_committed(store: Store) -> bool:
-    """Whether a worker stopped in the middle of committing a step, and no other has finished it yet."""
-    steps = [state.step for state in store.states()]
-    if len(set(steps)) == 1:
+    """Whether a worker stopped in the middle of a commit, and no other has finished it yet."""
+    commits = [state.commit_id for state in store.states()]
+    if len(set(commits)) == 1:
         return False
     time.sleep(_COMMIT_SECONDS)
-    return steps == [state.step for state in store.states()]
+    return commits == [state.commit_id for state in store.states()]
 
 
 def _blocks(store: Store) -> Iterator[tuple[ShardReader, int, Block]]:

@@ -1,4 +1,4 @@
-"""Ingest and the barrier in a real worker, as a producer in any language meets them."""
+"""The writer in a real worker, as a producer in any language meets them."""
 
 import json
 
@@ -18,7 +18,7 @@ def gallery(new_module_gallery):
     return gallery
 
 
-def test_a_refusal_at_the_barrier_reaches_its_sender_before_after_passes(gallery):
+def test_a_refusal_by_the_rules_reaches_its_sender_before_after_passes(gallery):
     client = gallery.client()
     stored = [{"id": "visit", "vector": FACES[0]}, {"op": "label", "id": "visit", "person": "Ann"}]
     client.apply([*stored, {"id": "gone", "vector": FACES[1], "person": "Bob"}, {"op": "erase", "person": "Bob"}])

@@ -1,18 +1,15 @@
-"""The store on a real Redis, fed by hand in the orders that partitions, replays, crashes and rollbacks can give."""
+"""The writer on a real Redis, fed by hand in the orders that partitions, replays, crashes and rollbacks can give."""
 
 import random
-from contextlib import suppress
 from itertools import permutations
 
 import pytest
 
 from faceleaf.errors import Unavailable
-from faceleaf.store import thumbnails
-from faceleaf.store.lua import BrokenLog, Superseded
-from faceleaf.store.ordering import sequencer, window
-from faceleaf.store.ordering.sequencer import Progress
-from faceleaf.store.ordering.view import ShardView
-from faceleaf.store.shard import Position
+from faceleaf.protocol import codec
+from faceleaf.store import thumbnails, view
+from faceleaf.store.lua import Superseded
+from faceleaf.store.view import ShardView
 from tests.store.feed import PARTITIONS, Feed, random_event, vector_of
 
 
@@ -36,38 +33,41 @@ def test_an_upsert_and_its_delete_on_different_partitions(redis, order):
     feed.append(1, "upsert", id="a", vector=vector_of("a"))
     feed.append(0, "delete", id="a")
     feed.read(order[0])
-    assert feed.step() is Progress.BLOCKED, "nothing may run ahead of an unread event"
+    feed.settle()
+    assert feed.faces() == {}, "nothing may run ahead of an unread event"
     feed.read(order[1])
-    feed.step(feed.sample()._replace(now_ms=feed.time))
+    feed.now = feed.time
+    feed.settle()
     assert (feed.faces(), feed.store.states()[0].tombstones) == ({}, 1)
+    feed.now = None
     feed.finish()
     assert (feed.faces(), feed.store.states()[0].tombstones) == ({}, 0)
 
 
 @pytest.mark.parametrize("order", list(permutations(PARTITIONS)))
-def test_a_face_that_is_read_before_an_earlier_erasure_is_refused_all_the_same(redis, order):
+def test_a_face_that_is_read_before_an_earlier_erasure_is_never_stored(redis, order):
     feed = Feed(redis, shards=2)
-    feed.append(0, "upsert", id="a", vector=vector_of("ann"), person="Ann")
+    feed.run({"id": "a", "vector": vector_of("ann"), "person": "Ann"})
     feed.append(1, "erase", person="Ann")
     feed.append(2, "upsert", id="copy", vector=vector_of("ann"))
     for partition in order:
         feed.read(partition)
-        feed.settle()
-        assert feed.refusals or not any(state.visible.get(2) for state in feed.store.states() if state.faces)
+        while feed.step():
+            assert "copy" not in feed.faces()
+        assert feed.refusals or not any(state.visible.get(2) for state in feed.store.states())
     assert (feed.faces(), feed.refusals) == ({}, {(2, 0): "erased"})
 
 
-def test_an_erasure_is_not_done_while_a_provisional_copy_of_its_face_is_stored(redis):
+def test_records_of_one_millisecond_run_in_the_order_of_their_partitions(redis):
     feed = Feed(redis)
-    feed.run({"id": "a", "vector": vector_of("ann"), "person": "Ann"})
-    feed.append(1, "erase", person="Ann")
-    before_the_copy = feed.ends()
-    feed.append(2, "upsert", id="copy", vector=vector_of("ann"))
-    feed.read()
-    feed.step(feed.sample()._replace(ends=before_the_copy))
-    assert (set(feed.faces()), feed.store.states()[0].visible[1]) == ({"copy"}, 0)
+    for partition, ref in [(0, "first"), (0, "second"), (1, "last")]:
+        feed.events[partition].append((feed.time, codec.encode({"id": "a", "vector": vector_of("a"), "ref": ref})))
+    feed.read(1)
+    feed.read(0, most=1)
+    feed.settle()
+    assert feed.faces()["a"].ref == "first"
     feed.finish()
-    assert (feed.faces(), feed.store.states()[0].visible[1]) == ({}, 1)
+    assert feed.faces()["a"].ref == "last"
 
 
 def test_a_late_upsert_does_not_undo_its_delete(redis):
@@ -77,56 +77,79 @@ def test_a_late_upsert_does_not_undo_its_delete(redis):
     feed.append(1, "upsert", id="a", vector=vector_of("a"))
     feed.append(0, "delete", id="a")
     feed.read(0)
-    assert feed.step(feed.sample()._replace(ends={0: 1})) is Progress.MORE
+    feed.known_ends = {0: 1}
+    assert feed.step()
+    feed.known_ends = None
     feed.finish()
     assert feed.faces() == {}
 
 
+def test_a_new_writer_goes_on_inside_a_record(redis, monkeypatch):
+    monkeypatch.setattr(view, "PAGE", 4)
+    feed = Feed(redis)
+    feed.run({"id": "a", "vector": vector_of("a"), "person": "p0"})
+    backwards = [{"op": "rename", "person": f"p{at}", "to": f"p{at + 1}"} for at in reversed(range(10))]
+    feed.events[1].append((feed.time + 1, codec.encode([*backwards, *backwards])))  # each pass moves the name by one
+    for _ in range(4):
+        feed.take_over()
+        feed.read()
+        assert feed.step() and feed.store.states()[0].visible[1] == 0
+    feed.finish()
+    assert (feed.names(), feed.store.states()[0].visible[1]) == ({"a": "p2"}, 1)
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_woken_writer_changes_nothing(redis, shards):
+    feed = Feed(redis, shards)
+    feed.append(0, "upsert", id="a", vector=vector_of("a"))
+    feed.read()
+    feed.has_confirmed = lambda: False
+    assert not feed.step(), "it is about to commit"
+    sleeper, its_intake = feed.writer, feed.intake
+    del feed.has_confirmed
+    feed.take_over()
+    before = feed.store.states()
+    with pytest.raises(Superseded):
+        sleeper.step(its_intake)
+    assert feed.store.states() == before
+
+
 def run_at_random(feed, rng, monkeypatch, rolled_back, ops=None):
     """`rolled_back` chooses the shards that one rollback takes. Returns how often each hazard was met."""
-    monkeypatch.setattr(sequencer, "_QUEUE_ENTRIES", rng.choice([6, 2000]))
-    monkeypatch.setattr(window, "_MOST_RECHECKS", rng.choice([2, 4000]))
-    met, samples, saves = dict.fromkeys(("gap", "crash", "dropped tombstone", "rollback"), 0), [feed.sample()], []
+    monkeypatch.setattr(view, "PAGE", rng.choice([3, 2000]))
+    met, saves = dict.fromkeys(("crash", "dropped tombstone", "rollback"), 0), []
 
-    def read():
-        shard, partition = rng.choice(feed.store.shards), rng.choice(PARTITIONS)
-        if end := feed.ends()[partition]:
-            stored = shard.state().positions.get(partition, Position()).offset
-            start = min(max(0, stored + rng.randint(-3, 1)), end - 1)
-            assert feed.apply(shard, partition, start, min(end, start + rng.randint(1, 12))) == (start <= stored)
-            met["gap"] += start > stored
+    def commit_or_crash(*arguments, commit=ShardView._run_commit):
+        if rng.random() < 0.05:
+            met["crash"] += 1
+            raise Unavailable("crashed")
+        commit(*arguments)
 
-    def interrupted(commit):
-        def commit_after_ingest_or_crash(view, arguments):
-            read()
-            if rng.random() < 0.1:
-                met["crash"] += 1
-                raise Unavailable("crashed")
-            commit(view, arguments)
-
-        return commit_after_ingest_or_crash
+    def step():
+        tombstones = sum(state.tombstones for state in feed.store.states())
+        feed.step() if feed.writer else feed.take_over()
+        met["dropped tombstone"] += sum(state.tombstones for state in feed.store.states()) < tombstones
 
     with monkeypatch.context() as patch:
-        patch.setattr(ShardView, "commit", interrupted(ShardView.commit))
-        for number in range(700):
-            action = rng.choices(["append", "read", "sample", "step", "save", "roll back"], [25, 50, 10, 25, 3, 2])[0]
+        patch.setattr(ShardView, "_run_commit", commit_or_crash)
+        for number in range(1200):
+            action = rng.choices(["append", "read", "step", "save", "roll back"], [20, 40, 50, 2, 1])[0]
             if action == "append":
                 op, fields = random_event(rng, number, ops)
                 feed.append(rng.choice(PARTITIONS), op, **fields)
             elif action == "read":
-                read()
-            elif action == "sample":
-                samples.append(feed.sample())
-            elif action == "step":  # perhaps by a worker that was paused since it took its sample
-                tombstones = sum(state.tombstones for state in feed.store.states())
-                with suppress(Unavailable, Superseded, BrokenLog):
-                    feed.step(rng.choice(samples[-4:]))
-                met["dropped tombstone"] += sum(state.tombstones for state in feed.store.states()) < tombstones
+                feed.read(rng.choice(PARTITIONS), most=rng.randint(1, 12))
+            elif action == "step":
+                try:
+                    step()
+                except Unavailable:
+                    feed.writer = None
             elif action == "save":
                 saves.append(save(rolled_back()))
             elif action == "roll back" and saves:
                 saves.pop()()
                 met["rollback"] += 1
+    feed.take_over()
     feed.finish()
     return met
 
@@ -159,6 +182,7 @@ def test_a_shard_that_is_lost_whole_is_filled_again(redis):
     for shard in feed.store.shards:
         redis.delete(*shard.keys.values())
         shard.start({})
+        feed.take_over()
         feed.finish()
         feed.assert_as_model()
 
@@ -168,7 +192,8 @@ def test_a_picture_stays_with_its_upsert_whichever_is_read_first(redis, order):
     feed = Feed(redis, thumbnails=True)
     for partition in PARTITIONS:
         feed.append(partition, "upsert", id="a", vector=vector_of("a"), thumbnail=b"\xff\xd8\xff%d" % partition)
-    feed.read(*order)
-    for known in (1, 2, 3):
-        feed.step(feed.sample()._replace(ends=dict.fromkeys(range(known), 1)))
+    for partition in order:
+        feed.read(partition)
+        feed.settle()
+    feed.run({"id": "a", "vector": vector_of("a"), "ref": "the same vector, with no picture"})
     assert thumbnails.of_faces(feed.store, ["a"]) == [b"\xff\xd8\xff2"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from faceleaf.store.ordering.sequencer import Sequencer
+from faceleaf.store.lua import Superseded
 from tests.store.feed import Feed, vector_of
 
 HOUR = 3_600_000
@@ -97,18 +97,31 @@ def test_an_unread_partition_holds_up_expiry_unless_its_ids_are_known(redis, spa
     assert feed.names() == {"a": "Ann"}
 
 
-def test_a_worker_that_is_overtaken_by_a_new_lifetime_does_not_review_by_the_old(redis, monkeypatch):
+def test_a_writer_that_is_overtaken_by_a_new_lifetime_does_not_review_by_the_old(redis):
     feed = Feed(redis)
     feed.run({"id": "a", "vector": vector_of("a")})
-    slow = Sequencer(feed.store, lambda _: None)
-    read = slow.read
-
-    def read_after_a_pause():
-        feed.configure(unnamed_lifetime=60)
-        feed.step()
-        return read()
-
-    monkeypatch.setattr(slow, "read", read_after_a_pause)
-    slow.step(feed.ends)
-    feed.settle()
+    slow, its_intake = feed.writer, feed.intake
+    feed.append(0, "label", id="nobody")
+    feed.read()
+    feed.configure(unnamed_lifetime=60)
+    feed.take_over()
+    with pytest.raises(Superseded):
+        slow.step(its_intake)
+    feed.finish()
     assert feed.faces() == {}
+
+
+@pytest.mark.parametrize(
+    ("kept_by", "event"),
+    [({"person": "Ann"}, {"op": "label"}), ({"tags": {"watchlist": "x"}}, {"op": "unwatch"}), ({}, {"op": "upsert"})],
+    ids=["not them", "unwatched", "sent again"],
+)
+def test_the_unnamed_lifetime_starts_anew(redis, kept_by, event):
+    feed = Feed(redis, unnamed_lifetime=3600)
+    visit(feed, "a", **kept_by)
+    pass_time(feed, 5 * HOUR if kept_by else HOUR - 10)
+    feed.append(1, **event, id="a", **{"vector": vector_of("a")} if event["op"] == "upsert" else {})
+    pass_time(feed, HOUR - 10)
+    assert feed.names() == replayed(feed).names() == {"a": None}
+    pass_time(feed, 20)
+    assert feed.names() == {}

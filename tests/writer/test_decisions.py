@@ -112,7 +112,7 @@ def test_a_watch_on_an_unnamed_face_covers_whoever_it_is_labelled_as(feed):
     assert feed.watched() == {("person", "Bob"): ["x"]}
     feed.run(face("b", person="Bob"), op("watch", id="b", watchlist="y"), op("unwatch", id="b", watchlist="x"))
     assert feed.watched() == {("person", "Bob"): ["y"]}
-    feed.run(op("watch", id="a"))
+    assert feed.run(op("watch", id="a"), op("unwatch", id="a")) == ["bad_field"]
     assert feed.watched() == {}
 
 
@@ -157,15 +157,48 @@ def test_a_rename_leaves_the_old_name_nowhere_and_an_erasure_still_refuses_it(fe
     assert feed.run(op("erase", person="Beatrix"), face("a", frame=1, person="Annabel")) == ["erased"]
 
 
-def test_a_worker_that_has_yet_to_hear_of_the_first_erasure_stores_nothing_that_it_refuses(feed):
-    feed.run(face("a", person="Ann"), op("erase", person="Ann"))
-    feed.digests = None
-    for event in (face("again", of="a"), face("b")):
-        feed.append(0, "upsert", **event)
-    feed.read()
-    assert feed.names() == {}
-    feed.finish()
-    assert (feed.names(), list(feed.refusals.values())) == ({"b": None}, ["erased"])
+def test_an_erasure_refuses_a_face_that_follows_it_in_the_same_commit(feed):
+    feed.run(face("a", person="Ann"))
+    assert feed.run(op("erase", person="Ann"), face("again", of="a"), face("b")) == ["erased"]
+    assert feed.names() == {"b": None}
+
+
+def test_a_further_photo_does_not_bring_back_a_watch_that_was_lifted(feed):
+    photos = [face(key, person="Ann", watchlist="banned") for key in "ab"]
+    feed.run(photos[0], op("unwatch", person="Ann"), *photos)
+    feed.run(op("delete", id="a"), face("c", person="Ann", watchlist="banned"))
+    assert feed.watched() == {}
+    feed.run(face("d", person="Ann", watchlist="staff"), op("watch", person="Ann", watchlist="banned"))
+    assert feed.watched() == {("person", "Ann"): ["staff", "banned"]}
+
+
+def test_an_update_outlasts_an_unchanged_row_and_not_a_changed_one(feed):
+    row, later = face("a", person="Ann", ref="sent", camera="door"), 9 * 10**13
+    feed.run(row, op("update", id="a", ref="updated", expires_at=later, tags={"k": "v"}, clear=["camera"]), row)
+    stored = feed.faces()["a"]
+    assert (stored.ref, stored.expires_at, stored.tags, stored.camera) == ("updated", later, {"k": "v"}, None)
+    feed.run(row | {"ref": "corrected"})
+    assert (feed.faces()["a"].ref, feed.faces()["a"].expires_at) == ("corrected", later)
+    feed.run(row | {"replace": True})
+    assert (feed.faces()["a"].camera, feed.faces()["a"].expires_at) == ("door", None)
+
+
+def test_an_unchanged_import_changes_nothing(feed):
+    rows = [face("a", person="Ann", watchlist="staff"), face("b"), face("c", person="Jhon", ref="r")]
+    feed.run(*rows, op("rename", person="Jhon", to="John"))
+    readers, before = feed.store.readers(), feed.faces()
+    feed.run(*rows)
+    assert [len(reader.changes().block) for reader in readers] == [0, 0]
+    feed.run(rows[2] | {"ref": "another"})
+    assert (sum(state.changes for state in feed.store.states()), feed.faces()["a"]) == (3, before["a"])
+
+
+def test_a_watch_with_no_list_keeps_its_meaning_only_if_it_was_sent_before_format_3(redis):
+    feed = Feed(redis)
+    feed.run(op("watch", person="Ann", watchlist="x"), op("watch", person="Bob", watchlist="x"))
+    feed.format_3_since = feed.time + 2
+    assert feed.run(op("watch", person="Ann", watchlist=None), op("watch", person="Bob")) == ["bad_field"]
+    assert feed.watched() == {("person", "Bob"): ["x"]}
 
 
 def test_a_readmission_that_is_refused_lifts_nothing(feed):

@@ -1,1 +1,0 @@
-"""Runs waiting events in their true order. `sequencer` has the steps, `rules` the effects."""

@@ -1,1 +1,0 @@
-"""The write path: from the events topic to Redis."""

@@ -1,0 +1,1 @@
+"""The one writer of a gallery. `writer.Writer.step` follows an event from Kafka to Redis."""

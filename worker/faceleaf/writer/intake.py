@@ -1,0 +1,134 @@
+"""From merged records to checked events, each with its version."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
+
+from msgspec import Struct
+
+from faceleaf.kafka import Record
+from faceleaf.protocol import codec
+from faceleaf.protocol.events import WATCH_NEEDS_LIST, Event, Refused, check_records, read_event
+from faceleaf.protocol.gallery import GallerySettings
+from faceleaf.protocol.history import SettingsHistory
+from faceleaf.store.commit import Commit
+from faceleaf.store.faces import time_of
+from faceleaf.store.layouts import VERSION
+from faceleaf.store.shard import Position, ShardState
+from faceleaf.store.view import page_size
+from faceleaf.writer.merge import Merge
+
+_MOST_CHUNKS = 32  # which makes about 2 MiB of records
+
+
+class VersionedEvent(Struct, gc=False):
+    version: bytes
+    event: Event | Refused
+    record: Record | None = None
+    shards: frozenset[int] | None = None  # those that lack it, unless all do
+    is_repeat: bool = False  # it has taken effect before, and now runs on the faces of shards that lost it
+
+
+class DueEvents:
+    """Events whose turn has come, in order. It may take several commits to get through them."""
+
+    def __init__(self, events: list[VersionedEvent], ends: Mapping[int, Position], settled_ms: int) -> None:
+        self.events = events
+        self._ends = ends
+        self._settled_ms = settled_ms
+        self._done = 0, False  # by the commit that is under way: how many, and whether that is the end of these
+
+    def settled_ms(self, count: int) -> int:
+        """Once the first `count` have run, no event is left from before this time."""
+        return time_of(self.events[count].version) if count < len(self.events) else self._settled_ms
+
+    def note_done(self, commits: Sequence[Commit], count: int, is_last_unfinished: bool) -> bool:
+        """Moves each shard's positions past the first `count`. Returns whether any moved."""
+        positions, self._done = dict(self._ends), (count, count == len(self.events) and not is_last_unfinished)
+        for index in reversed(range(count - is_last_unfinished, len(self.events))):
+            if self.events[index].record:
+                time_ms, partition, offset, place = VERSION.unpack(self.events[index].version)
+                # An unfinished event is stored with the shard, and `after` must still wait for its record.
+                positions[partition] = Position(offset, time_ms, place + (index < count))
+        has_moved = False
+        for commit in commits:
+            stored = commit.view.state.positions
+            moved = {part: at for part, at in positions.items() if at.is_past(*stored.get(part, Position())[::2])}
+            commit.set_positions(moved)
+            has_moved |= bool(moved)
+        return has_moved
+
+    def forget_done(self) -> bool:
+        """After the commit. Returns whether nothing is left to commit."""
+        (count, is_spent), self._done = self._done, (0, False)
+        del self.events[:count]
+        return is_spent
+
+
+class Intake:
+    """Checks each record by the settings of its time, so that a replay gives the same gallery."""
+
+    def __init__(self, merge: Merge, format_3_since: Callable[[], float]) -> None:
+        self.merge = merge
+        self._format_3_since = format_3_since
+
+    def take(self, history: SettingsHistory, states: Sequence[ShardState], wants_time: bool) -> DueEvents:
+        """About a page of events."""
+        events: list[VersionedEvent] = []
+        page = page_size(history.latest.dim)
+        for number, chunk in enumerate(self.merge.take(wants_time), 1):
+            for settings, records in _by_settings(chunk, history):
+                events += self._checked(records, settings)
+            if len(events) >= 0.9 * page or number == _MOST_CHUNKS:
+                break
+        if any(state.positions != states[0].positions for state in states) or _is_inside_a_record(states[0]):
+            events = [each for each in events if _is_lacked(each, states)]
+        return DueEvents(events, self.merge.positions(), self.merge.settled_ms)
+
+    def _checked(self, records: list[Record], settings: GallerySettings) -> list[VersionedEvent]:
+        accepted, _, refused = check_records([record.value for record in records], settings)
+        found: Sequence[tuple[int, int, Event | Refused]] = accepted
+        if refused:
+            others = [(each.source, each.place, self._as_meant(each, records[each.source])) for each in refused]
+            found = sorted([*accepted, *others], key=lambda each: each[:2])
+        pack, events = VERSION.pack, []
+        for source, place, event in found:
+            record = records[source]
+            events.append(VersionedEvent(pack(record.timestamp, record.partition, record.offset, place), event, record))
+        return events
+
+    def _as_meant(self, refused: Refused, record: Record) -> Event | Refused:
+        """Up to format 2, a `watch` with no list was an `unwatch`. Those that were sent by then keep that meaning."""
+        if str(refused.error) == WATCH_NEEDS_LIST and record.timestamp < self._format_3_since():
+            return read_event(codec.decode(record.value).messages[refused.place] | {"op": "unwatch"})
+        return refused
+
+
+def _by_settings(records: list[Record], history: SettingsHistory) -> Iterator[tuple[GallerySettings, list[Record]]]:
+    if min(map(attrgetter("timestamp"), records)) >= max(change.time_ms for change in history.changes):
+        yield history.latest, records
+        return
+    for _, same in groupby(records, lambda record: id(history.at(record.timestamp))):
+        run = list(same)
+        settings = history.at(run[0].timestamp)
+        # Turning pictures off removes them all, so a replay keeps none from before that.
+        if not all(later.thumbnails for time_ms, later in history.changes if time_ms > run[0].timestamp):
+            settings = settings.model_copy(update={"thumbnails": False})
+        yield settings, run
+
+
+def _is_inside_a_record(state: ShardState) -> bool:
+    return any(position.place for position in state.positions.values())
+
+
+def shards_lacking(version: bytes, states: Sequence[ShardState]) -> frozenset[int]:
+    _, partition, offset, place = VERSION.unpack(version)
+    positions = (state.positions.get(partition, Position()) for state in states)
+    return frozenset(shard for shard, at in enumerate(positions) if not at.is_past(offset, place))
+
+
+def _is_lacked(each: VersionedEvent, states: Sequence[ShardState]) -> bool:
+    """Also notes in the event which shards lack it, if others have it."""
+    if len(lacking := shards_lacking(each.version, states)) < len(states):
+        each.shards, each.is_repeat = lacking, True
+    return bool(lacking)

@@ -1,0 +1,46 @@
+"""One event's view of the gallery."""
+
+from collections.abc import Collection, Iterable
+
+from faceleaf.store.entries import Entry
+from faceleaf.store.faces import Membership, StoredFace, time_of
+from faceleaf.store.working_set import WorkingSet
+
+
+class Turn:
+    """The event that is running: its place in the order, and what it may see and change."""
+
+    def __init__(self, gallery: WorkingSet) -> None:
+        self.gallery = gallery
+        self.version = b""
+        self.shards: Collection[int] = range(len(gallery.views))  # whose faces it may change
+        self.is_repeat = False  # it has run before, and now runs for shards that lost it: on their faces only
+
+    def face(self, face_id: str | int) -> StoredFace | None:
+        entry = self.gallery.entry(str(face_id))
+        return self.face_in(entry) if entry.shard in self.shards else None
+
+    def faces_in(self, entries: Iterable[Entry]) -> list[StoredFace]:
+        return [face for entry in entries if entry.shard in self.shards and (face := self.face_in(entry))]
+
+    def face_in(self, entry: Entry) -> StoredFace | None:
+        """The face as this event finds it: not one that a later event wrote, or that has expired by now."""
+        if (face := entry.face) is None or entry.version > self.version:
+            return None
+        deadline = face.deadline(self.gallery.history)
+        return None if deadline and deadline <= time_of(self.version) else face
+
+    def put(self, face: StoredFace) -> None:
+        self.gallery.put(self.gallery.entry(face.id), face)
+
+    def revise(self, face: StoredFace, person: str | None, **decisions: object) -> None:
+        """Change a face's name or decisions, and note when that exposes it to the unnamed lifetime."""
+        revised = face.named(person, **decisions)
+        if person is None and revised.is_anonymous and not face.is_anonymous:
+            revised.decisions.unnamed_since = time_of(self.version)
+        if revised != face:
+            self.put(revised)
+
+    def set_watches(self, person: str, watches: list[Membership]) -> None:
+        if not self.is_repeat:
+            self.gallery.set_watches(person, watches)
