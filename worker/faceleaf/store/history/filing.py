@@ -19,9 +19,8 @@ from faceleaf.store.history.lineage import Lineage
 from faceleaf.store.history.tables import BATCH, ERASED, NOBODY, Owner, StoredAlert, Tables, pack, unpack
 from faceleaf.store.layouts import VERSION
 from faceleaf.store.lua import Script
-from faceleaf.store.records import unpack_face
+from faceleaf.store.records import shard_of, unpack_face
 from faceleaf.store.store import Store
-from faceleaf.store.writes import shard_of
 
 # A field of `outdated` is one of these, and then a subject's digest or an alert's id.
 SUBJECT, ALERT = b"s", b"a"
