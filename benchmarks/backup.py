@@ -53,7 +53,7 @@ def main(count, write):
             wait_for(lambda: not gallery.redis.info("memory")["lazyfree_pending_objects"])
             return f"{gallery.redis.info('memory')[kind] / count:,.0f}"
 
-        fill(gallery, Released(Path(folder, "released")), count)
+        fill(gallery, Released(Path(folder, "released"), 1), count)
         before, path = redis_bytes(), Path(folder, "faces.snapshot")
         migration = measure(gallery, "migrate")
         peak, after = redis_bytes("used_memory_peak"), redis_bytes()

@@ -12,7 +12,7 @@ labels:
   - pairs: {app.kubernetes.io/name: faceleaf}
     includeSelectors: true
 images:
-  - {name: faceleaf, newName: registry.example/faceleaf, newTag: 0.2.0}
+  - {name: faceleaf, newName: registry.example/faceleaf, newTag: 0.3.0}
 configMapGenerator:
   - name: faceleaf
     literals:

@@ -158,6 +158,8 @@ def test_the_client_watches_by_face_or_by_name(client):
     assert standing(client, "w1") == {"w1": ("Wes", [])}
     with pytest.raises(errors.BadField, match="either"):
         client.watch("w1", person="Wes")
+    with pytest.raises(errors.BadField, match="send `unwatch`"):
+        client.watch("w1", None)
 
 
 def test_rename_merges_and_update_changes_fields(gallery, client):

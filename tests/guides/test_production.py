@@ -13,7 +13,7 @@ PAGE = "docs/guides/production.md"
 
 def install_released(folder):
     (folder / "bin").mkdir(parents=True)
-    variables = [f"{name}={value}" for name, value in Released(folder).env.items()]
+    variables = [f"{name}={value}" for name, value in Released(folder, 1).env.items()]
     for name, arguments in {"python": [], "faceleaf": ["-c", WITHOUT_WARM_UP]}.items():
         command = shlex.join(["env", *variables, sys.executable, *arguments])
         (folder / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')

@@ -37,7 +37,7 @@ EVENTS = {
     "delete": {"id": 1},
     "label": {"id": 1},
     "erase": {"person": 1},
-    "watch": {"id": 1},
+    "watch": {"id": 1, "watchlist": "x"},
 }
 REQUESTS = {
     "search": {"vector": [1, 2, 3]},

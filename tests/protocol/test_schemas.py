@@ -61,10 +61,14 @@ VALUES = [
     ),
 ]
 VECTORS = [None, 1, "", "not base64", [], [[]], [1, 2, 3, None], [1, 2, 3, "4"], [[1, 2, 3, 4]], [[1, 2, 3, 4]] * 2, {}]
+_LIST = {"watch": {"watchlist": "e"}}
 SMALLEST = {
     "event": [
-        *({"op": op, "id": "a", "person": "b", "to": "c", "ref": "d", "vector": [1, 2, 3, 4]} for op in events.KINDS),
-        {"op": "watch", "person": "b"},
+        *(
+            {"op": op, "id": "a", "person": "b", "to": "c", "ref": "d", "vector": [1, 2, 3, 4]} | _LIST.get(op, {})
+            for op in events.KINDS
+        ),
+        {"op": "watch", "person": "b", "watchlist": "e"},
     ],
     "request": [
         {"id": "a"},

@@ -154,7 +154,7 @@ def run_at_random(feed, rng, monkeypatch, rolled_back, ops=None):
     return met
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 8])  # each meets both kinds of refusal
 def test_any_order_of_reads_replays_steps_crashes_and_rollbacks_gives_the_true_order(redis, monkeypatch, seed):
     feed = Feed(redis, shards=1 + seed % 3)
     met = run_at_random(feed, random.Random(seed), monkeypatch, lambda: feed.store.shards)

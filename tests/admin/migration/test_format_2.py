@@ -142,6 +142,14 @@ def test_the_snapshot_and_a_replay_give_the_same(left):
     assert b"send `unwatch`" in gallery.records(gallery.topics.rejected)[-1].value
 
 
+def test_the_release_takes_its_own_snapshot_back(left):
+    gallery, folder, _ = left
+    gallery.run("configure", "--recall", 0.9)
+    assert "restored 5 faces" in Released(folder, 2).run(gallery, "restore", folder / "snapshot", "--replace")
+    gallery.run("migrate")
+    assert gallery.store().settings.recall == pytest.approx(0.9)
+
+
 def test_a_forced_restore_keeps_a_waiting_erasure_for_the_events_that_are_left(left):
     gallery, folder, _ = left
     _, offset = gallery.send(deletes(["nobody"]), partition=2)

@@ -37,7 +37,7 @@ class Site:
     def enrol(self, person, watchlist=None):
         vector = next(_faces)
         self.gallery.send({"id": person, "vector": vector, "person": person})
-        last = {"op": "watch", "person": person, "watchlist": watchlist}
+        last = {"op": "watch" if watchlist else "unwatch", "person": person, "watchlist": watchlist}
         self.client.search(vector, after=[self.gallery.send(last)])
         return vector
 

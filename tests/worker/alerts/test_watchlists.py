@@ -138,7 +138,7 @@ def test_watching_changes_one_tag_and_nothing_else(gallery, client, others):
     client.unwatch(name, "old")
     for watchlist in ("new", None, None, "", "né\0w" * 60):
         client.label(name, person := f"{name} {watchlist}"[:50])
-        client.watch(name, watchlist)
+        (client.unwatch if watchlist is None else client.watch)(name, watchlist)
         expected = tags | ({} if watchlist is None else {"watchlist": watchlist})
         (listed,) = client.faces(person)
         assert (listed.tags or {}) == expected
