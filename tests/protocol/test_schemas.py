@@ -61,13 +61,14 @@ VALUES = [
     ),
 ]
 VECTORS = [None, 1, "", "not base64", [], [[]], [1, 2, 3, None], [1, 2, 3, "4"], [[1, 2, 3, 4]], [[1, 2, 3, 4]] * 2, {}]
-_LIST = {"watch": {"watchlist": "e"}}
 SMALLEST = {
     "event": [
         *(
-            {"op": op, "id": "a", "person": "b", "to": "c", "ref": "d", "vector": [1, 2, 3, 4]} | _LIST.get(op, {})
+            {"op": op, "id": "a", "person": "b", "to": "c", "ref": "d", "vector": [1, 2, 3, 4]}
             for op in events.KINDS
+            if op != "watch"
         ),
+        {"op": "watch", "id": "a", "watchlist": "e"},
         {"op": "watch", "person": "b", "watchlist": "e"},
     ],
     "request": [
@@ -134,6 +135,7 @@ def test_schema_and_code_have_the_same_fields(reference, struct):
     assert schema["properties"].keys() - {"op"} == {field.name for field in fields} - {"op"}
     has_all = reference in SENT and not struct.__struct_config__.omit_defaults
     always = {field.name for field in fields if field.required or has_all}
+    always |= {"watchlist"} if struct is events.Watch else set()  # its own check names `unwatch`
     assert set(schema.get("required", ())) - {"op"} == always
 
 
