@@ -54,7 +54,7 @@ def _from_format_2(cluster: Cluster, redis: Connection) -> int:
         _await_old_workers(cluster, store, lock.reacquire)
         # 1. Write to Kafka what it lacks, which also tries the ACLs. It may know of a later change of settings.
         store.history = settings_topic.read_history(cluster) or head.history
-        if not configuration.continues(store.history, head.history):
+        if not store.history.continues(head.history):
             store.history = head.history
         erasures_topic.note_origin(cluster, head.topic_id)
         # 2. Fence off the old version: the format stops its commands, and the shards' new epoch its workers.
@@ -144,7 +144,7 @@ def _check_room(old: OldGallery, redis: Connection) -> None:
         size * _BUFFERED_RECORDS / max(faces, 1000),
     )
     needed = of_a_shard * ceil(old.settings.shards / len(infos)) + buffers
-    limits = [(info.get("maxmemory") or info.get("total_system_memory"), info["used_memory"]) for info in infos]
+    limits = [(info.get("maxmemory") or info.get("total_system_memory"), info.get("used_memory", 0)) for info in infos]
     if needed > (free := min((limit - used for limit, used in limits if limit), default=needed)):
         raise SetupError(
             f"the migration copies the gallery, which takes {needed / 2**20:,.1f} MiB, and Redis has "
