@@ -83,7 +83,9 @@ class Core:
 
     async def partitions(self, topic: str) -> int:
         self.check_open()
-        return self._partition_counts.known(topic) or await off_loop(self._partition_counts.look_up, topic)
+        counts = self._partition_counts
+        # Many tasks may start at once, and those that had to wait for a thread need not ask Kafka again.
+        return counts.known(topic) or await off_loop(lambda: counts.known(topic) or counts.look_up(topic))
 
     async def send(
         self,

@@ -43,6 +43,13 @@ class Encoded(NamedTuple):
     key: bytes | None
     reach: _Reach
 
+    def partition(self, partitions: int) -> int:
+        return 0 if self.key is None else partition_for(self.key, partitions)
+
+    def alone(self, partitions: int) -> "Packed":
+        """What `pack` would make of this event alone, at less cost."""
+        return Packed(self.value, self.key, self.partition(partitions), (self.reach, partitions), [0])
+
 
 class Packed(NamedTuple):
     """One record. `places` says which of the events given to `pack` it holds."""
@@ -82,7 +89,7 @@ def pack(events: Iterable[Encoded], partitions: int) -> Iterator[Packed]:
             if event.reach is not reach:
                 yield from finished(*arrays)
                 reach = event.reach
-            partition = 0 if event.key is None else partition_for(event.key, partitions)
+            partition = event.partition(partitions)
             if partition in arrays and sizes[partition] + len(event.value) > _ARRAY_BYTES:
                 yield from finished(partition)
             arrays[partition][place] = event

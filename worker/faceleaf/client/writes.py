@@ -49,8 +49,7 @@ class Writes:
     async def write(self, message: Message, is_sighting: bool = False) -> None:
         writer = self._sightings if is_sighting else self.events
         event = await self.checks.checked(message, is_sighting)
-        (record,) = pack([event], await self._core.partitions(writer.topic))
-        await self._send(writer, record)
+        await self._send(writer, event.alone(await self._core.partitions(writer.topic)))
         self.raise_own_failures()
         await pause(0)  # or a loop of writes would keep every other task waiting
 
