@@ -32,6 +32,7 @@ def start():
     def run():
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(ending.wait())
+            timetable.abandon()
 
     (thread := Thread(target=run)).start()
     yield lambda job, count=lambda _: None: asyncio.run_coroutine_threadsafe(timetable.repeat(job, count), loop)
@@ -165,6 +166,14 @@ def test_routine_calls_go_round_a_few_at_a_time_on_one_thread(start, monkeypatch
     wait_for(lambda: len(calls) == 40 and min(calls.values()) >= 3)
     assert calls.total() <= 40 + 5 * (time.monotonic() - began) / 0.02
     assert len(threads) == 1
+
+
+def test_a_blocked_routine_step_holds_up_no_other_job(start, released):
+    entered, steps = Event(), []
+    start(Periodic("gallery", lambda: entered.set() or (released.wait() and inf)))
+    entered.wait()
+    start(Periodic("kafka", lambda: steps.append(None) or inf, every=0.02))
+    wait_for(lambda: len(steps) > 3)
 
 
 def test_pauses_double_up_to_a_limit_and_start_again():

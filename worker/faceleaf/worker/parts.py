@@ -59,8 +59,9 @@ class Parts:
         self._events: Subscription | None = None
         self._requests: Subscription | None = None
         self._merging: Subscription | None = None
+        self._was_recent, self._recency_changed = False, Wake()
         self._audit = Audit(gallery, resources.audit_budget)
-        self.reporter = Reporter(
+        self._reporter = Reporter(
             self._cluster, gallery, lambda: self._describe(why_not_ready()), resources.redis_memory
         )
         self._add_upkeep()
@@ -71,7 +72,7 @@ class Parts:
         self._expose_gauges()
 
     def _add_upkeep(self) -> None:
-        gallery, reporter = self.state, self.reporter
+        gallery, reporter = self.state, self._reporter
         self._repeat("gallery", self._refresh, every=0.25)
         self._repeat("kafka", following.EndsSampler(self._cluster, gallery).step, every=1, wake=gallery.sample_wanted)
         self._repeat("report", reporter.report, wake=reporter.report_wanted, close=reporter.sign_off)
@@ -104,7 +105,7 @@ class Parts:
         handler = RequestHandler(self._cluster, gallery, standby, answerer, resources.scans)
         self._requests = requests = self._consume("search", handler)
         self._repeat("search/look-up", replier.look_up, wake=replier.lookup_wanted, close=replier.look_up)
-        self._repeat("search/standby", lambda: standby.step(requests.joined), every=0.5)
+        self._repeat("search/standby", lambda: standby.step(requests.joined), wake=self._recency_changed)
 
         sightings = SightingHandler(self._cluster, gallery, resources.alert_helpers)
         self._consume("watchlist", sightings)
@@ -127,6 +128,16 @@ class Parts:
         may_take_long: bool = False,
     ) -> None:
         self.jobs.append(Periodic(name, step, every, wake or Wake(), close, may_take_long))
+
+    def note_state(self, why_not_ready: str | None) -> None:
+        """The worker calls this several times a second, so it only wakes the jobs that have something to do."""
+        self._reporter.note_state(why_not_ready, self._takes_requests())
+        if (is_recent := self.state.is_recent()) != self._was_recent:
+            self._was_recent = is_recent
+            self._recency_changed.set()
+
+    def _takes_requests(self) -> bool:
+        return self._requests is not None and self._requests.joined
 
     def why_not_ready(self) -> str | None:
         for subscription in filter(None, (self._events, self._requests, self._merging)):
@@ -175,5 +186,5 @@ class Parts:
             generation=self._generation(),
             recall=auditor.recall,
             recall_samples=auditor.samples,
-            takes_requests=bool(self._requests and self._requests.joined),
+            takes_requests=self._takes_requests(),
         )

@@ -2,9 +2,12 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from math import inf
 from threading import Event
@@ -20,7 +23,8 @@ _THREADS_A_NAME = 3  # so that a gallery whose steps are slow holds up no other
 _CALLS_A_ROUND = 5  # so that the cost of routine calls does not grow with the number of galleries
 _MOST_ROUNDS = 15  # that a job waits for its routine call
 _PRECISE_SECONDS = 0.1  # a job that asks for a shorter sleep is in a hurry, as one that was woken is
-_PATIENCE_SECONDS = 0.025  # that a step in no hurry waits for another to end, before it takes one more thread
+_PATIENCE_SECONDS = 0.1  # that steps in no hurry wait behind a blocked one, before they get another thread
+_TICK_SECONDS = 0.25  # long sleeps end on a multiple of this, since waking costs more than most steps
 _STRETCH_SECONDS = 0.05  # that a job which is due again at once keeps its thread
 
 
@@ -33,8 +37,7 @@ class Wake(Event):
         if not self.is_set():
             super().set()
             if on_set := self.on_set:
-                with suppress(RuntimeError):  # the event loop has just ended
-                    on_set()
+                on_set()
 
 
 @dataclass
@@ -74,19 +77,61 @@ class _Peers:
         asyncio.get_running_loop().call_later(self._every, self._make_round)
 
 
+class _Threads:
+    """Threads that start when they are needed, and end when they have been idle for ten seconds.
+
+    Work in no hurry goes one after another, so that an idle worker needs a single thread for it.
+    """
+
+    def __init__(self) -> None:
+        self._unlimited = CapacityLimiter(inf)  # `_Peers` has the limits
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._unhurried = deque[Callable[[], None]]()
+        self._taken = 0
+        self._runner: asyncio.Task[None] | None = None
+
+    def start(self, work: Callable[[], None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._unlimited))
+        self._tasks.add(task)  # or it could be collected
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def queue(self, work: Callable[[], None]) -> None:
+        self._unhurried.append(work)
+        if self._runner is None or self._runner.done():
+            self._runner = asyncio.create_task(self._run_queue())
+
+    async def _run_queue(self) -> None:
+        while self._unhurried:
+            thread, is_blocked = self.start(self._empty_queue), False
+            while not (thread.done() or is_blocked):
+                taken = self._taken
+                await asyncio.wait([thread], timeout=_PATIENCE_SECONDS)
+                is_blocked = self._taken == taken
+
+    def _empty_queue(self) -> None:
+        with suppress(IndexError):
+            while work := self._unhurried.popleft():
+                self._taken += 1
+                work()
+
+
 class Timetable:
-    """Runs the periodic jobs of all a worker's galleries. Its threads start when needed, and end when long idle."""
+    """Runs the periodic jobs of all a worker's galleries."""
 
     def __init__(self) -> None:
         self._peers: dict[str, _Peers] = {}
-        self._unhurried = asyncio.Lock()
-        self._unlimited = CapacityLimiter(inf)  # each name has its own limit
+        self._threads = _Threads()
+        self._is_abandoned = False
+
+    def abandon(self) -> None:
+        """From now on a cancelled job ends at once. Its step is left to itself, and it is not closed."""
+        self._is_abandoned = True
 
     async def repeat(self, job: Periodic, count_outage: Callable[[str], object]) -> None:
         """Runs the job until it is cancelled. An outage is retried, and any other error is raised."""
         peers, outages, is_due = self._peers_of(job.name, job.every), Outages(job.part, count_outage), asyncio.Event()
-        loop = asyncio.get_running_loop()
-        job.wake.on_set = lambda: loop.call_soon_threadsafe(is_due.set)
+        job.wake.on_set = partial(_set_from_thread, asyncio.get_running_loop(), is_due)
         is_retry = in_hurry = False
         try:
             while True:
@@ -105,34 +150,44 @@ class Timetable:
                 in_hurry = is_retry or due_in < _PRECISE_SECONDS or job.wake.is_set()
         finally:
             job.wake.on_set = None
-            if job.close:
+            if job.close and not self._is_abandoned:
                 with closing_down(job.part):
                     await self.call(job.name, job.close)
 
     async def call(self, name: str, work: Callable[[], _Result], in_hurry: bool = True) -> _Result:
-        """Runs `work` on a thread. If the caller is cancelled, it still waits for the work to end."""
-        async with self._peers_of(name).threads:
-            running = None
+        """Runs `work` on a thread. A thread cannot be interrupted, so a cancellation waits for the work to end."""
+        loop, context, has_ended = asyncio.get_running_loop(), copy_context(), asyncio.Event()
+        results: list[_Result] = []
+        errors: list[Exception] = []
+
+        def run() -> None:
             try:
-                # Work in no hurry goes one at a time, so that an idle worker needs only one thread for it.
-                async with nullcontext() if in_hurry else self._unhurried:
-                    running = asyncio.create_task(
-                        to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._unlimited)
-                    )
-                    if not in_hurry:
-                        await asyncio.wait([running], timeout=_PATIENCE_SECONDS)
-                return running.result() if running.done() else await asyncio.shield(running)
-            except asyncio.CancelledError:
-                if running:
-                    await asyncio.gather(running, return_exceptions=True)
-                raise
+                results.append(context.run(work))
+            except Exception as error:
+                errors.append(error)
             finally:
-                del running  # or an error's traceback would keep the gallery in memory, through a cycle
+                _set_from_thread(loop, has_ended)
+
+        async with self._peers_of(name).threads:
+            (self._threads.start if in_hurry else self._threads.queue)(run)
+            try:
+                await has_ended.wait()
+            finally:
+                if not self._is_abandoned:
+                    await has_ended.wait()
+        if errors:
+            raise errors.pop()  # if it stayed in the list, a cycle would keep the gallery in memory
+        return results[0]
 
     def _peers_of(self, name: str, every: float = inf) -> _Peers:
         if name not in self._peers:
             self._peers[name] = _Peers(every)
         return self._peers[name]
+
+
+def _set_from_thread(loop: asyncio.AbstractEventLoop, event: asyncio.Event) -> None:
+    with suppress(RuntimeError):  # the event loop has ended
+        loop.call_soon_threadsafe(event.set)
 
 
 def _take_steps(job: Periodic) -> float:
@@ -147,7 +202,10 @@ def _take_steps(job: Periodic) -> float:
 
 async def _sleep(seconds: float, is_due: asyncio.Event, peers: _Peers) -> None:
     """Until the time is up, the job is woken, or it has its turn in a round."""
-    timer = asyncio.get_running_loop().call_later(seconds, is_due.set) if seconds < inf else None
+    loop, timer = asyncio.get_running_loop(), None
+    if seconds < inf:
+        at = loop.time() + seconds
+        timer = loop.call_at(at - at % _TICK_SECONDS if seconds >= 8 * _TICK_SECONDS else at, is_due.set)
     peers.sleepers[is_due] = None
     try:
         await is_due.wait()

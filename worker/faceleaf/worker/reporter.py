@@ -38,21 +38,20 @@ class Reporter:
         self._gallery = gallery
         self._describe = describe
         self._store = gallery.metadata.current().store  # the registry outlives an epoch
-        self._seen: WorkerReport | None = None
+        self._seen: tuple[str | None, bool] = ("starting", False)
         self.report_wanted, self.gauges_wanted = Wake(), Wake()
 
-    def look(self) -> None:
-        """Wakes the steps below if the worker's state has changed. It waits for nothing."""
-        before, report = self._seen, self._describe()
-        self._seen = report
-        if report.ready != bool(before and before.ready):
-            if report.ready:
-                log.info("ready", gallery=self._gallery.name)
-            else:
-                log.info("not ready", cause=report.doing, gallery=self._gallery.name)
-        if not before or (report.doing, report.takes_requests) != (before.doing, before.takes_requests):
-            self.report_wanted.set()
-            self.gauges_wanted.set()
+    def note_state(self, why_not_ready: str | None, takes_requests: bool) -> None:
+        """Wakes the steps below if the state has changed. It waits for nothing."""
+        before, self._seen = self._seen, (why_not_ready, takes_requests)
+        if self._seen == before:
+            return
+        if why_not_ready is None and before[0] is not None:
+            log.info("ready", gallery=self._gallery.name)
+        elif why_not_ready is not None and before[0] is None:
+            log.info("not ready", cause=why_not_ready, gallery=self._gallery.name)
+        self.report_wanted.set()
+        self.gauges_wanted.set()
 
     def report(self) -> float:
         report = self._describe()

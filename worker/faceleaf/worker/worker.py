@@ -92,6 +92,7 @@ class Worker:
             for task in self._tasks.values():
                 task.cancel()
             await _wait(self._tasks.values(), _CLOSING_SECONDS)
+            resources.timetable.abandon()
         self._raise_faults([])
 
     def _raise_faults(self, shared: list[asyncio.Task[None]]) -> None:
@@ -126,7 +127,7 @@ class Worker:
     def _note_readiness(self) -> None:
         for gallery in self._galleries.values():
             if parts := gallery.parts:
-                parts.reporter.look()
+                parts.note_state(gallery.why_not_ready())
 
     def _list_galleries(self) -> float:
         began, (soonest, latest) = time.monotonic(), _LISTING_SECONDS

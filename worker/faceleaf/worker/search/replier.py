@@ -6,6 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from math import inf
 from typing import NamedTuple
 
 from faceleaf import limits
@@ -23,7 +24,6 @@ from faceleaf.worker.search.jobs import Job
 _LONGEST_TOPIC = 249
 _REPLY_OVERHEAD = 512
 _LARGE_REPLY = 64 * 1024
-_IDLE_SECONDS = 60.0
 
 _Reply = tuple[bytes, Headers]
 
@@ -85,7 +85,7 @@ class Replier:
                 if not self._post(topic, partition, replies):
                     self._misaddressed.inc(len(replies))
                 self._memory.add(-size)
-        return _IDLE_SECONDS
+        return inf
 
     def _is_allowed(self, topic: bytes) -> bool:
         return len(topic) <= _LONGEST_TOPIC and bool(self._allowed.fullmatch(topic))
