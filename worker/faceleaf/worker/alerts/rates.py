@@ -28,7 +28,8 @@ _LEAST_SPREAD = 0.75  # of a look, over the usual one
 _STEP = 0.1
 _SCORES = np.arange(0, 16, _STEP)  # the lower edge of each bin
 _TAIL = 1000  # so many of the highest scores are fitted
-_HIGHEST_FITTED = 7.0  # scores beyond it are listed people's, and say nothing of strangers
+_ALWAYS_FITTED = 3.0  # and all above this, even where listed people's own scores outnumber the others
+_LISTED_FROM = 5.5  # the least mean of those own scores, or they could explain away the strangers' tail
 _ROUNDS = 30
 
 
@@ -160,29 +161,34 @@ def _share_above(totals: Totals) -> Doubles | None:
     """Fits the highest scores as a mixture of strangers' and listed people's, and returns the strangers' tail.
 
     The logarithm of the strangers' density is a parabola, which covers every tail from a normal to an exponential one.
-    Listed people's own scores mostly lie beyond the fitted range, so within it their density rises, here as a cube.
-    Each round shares out the counts between the two (EM), and takes one Newton step of a Poisson regression.
+    Listed people's own scores are a broad normal curve. Each round shares out the counts between the two and fits both
+    again (EM), the parabola by one Newton step of a Poisson regression.
     """
     middles = _SCORES + _STEP / 2
-    fitted = (totals.counts[::-1].cumsum()[::-1] - totals.counts < _TAIL) & (middles < _HIGHEST_FITTED)
-    fitted |= (middles > 3) & (middles < _HIGHEST_FITTED)  # also where listed people make up most of the highest
+    fitted = (totals.counts[::-1].cumsum()[::-1] - totals.counts < _TAIL) | (middles > _ALWAYS_FITTED)
     scores, counts = middles[fitted], totals.counts[fitted]
-    if np.count_nonzero(counts) < 3:
+    if np.count_nonzero(counts[scores < _LISTED_FROM]) < 3:
         return None
-    rising = scores**3 / (scores**3).sum()
-    listed = max(1.0, float(counts[scores > 5].sum()))
     parabola = np.array([-0.5, 0, np.log(counts.sum() / np.exp(-(scores**2) / 2).sum())])
+    listed = _broad_curve(scores, counts * (scores > _LISTED_FROM) + 1 / len(scores))
     for _ in range(_ROUNDS):
         logs = np.clip(np.polyval(parabola, scores), -100, 100)
         expected = np.exp(logs)
-        strangers = counts * expected / (expected + listed * rising)
-        listed = max(1e-6, float((counts - strangers).sum()))
+        strangers = counts * expected / (expected + listed)
+        listed = _broad_curve(scores, counts - strangers + 1e-9)
         aims, weights = logs + strangers / expected - 1, np.sqrt(expected)
         parabola = np.polyfit(scores, aims, 2, w=weights)
         if parabola[0] > 0:  # a density that turned upwards would promise no threshold at all
             parabola = np.array([0, *np.polyfit(scores, aims, 1, w=weights)])
-    density = np.exp(np.clip(np.polyval(parabola, middles), -100, 100))
     # Below the fitted range, the counts themselves are the better guide.
-    density = np.where(middles < scores[0], totals.counts, density)
+    density = np.where(fitted, np.exp(np.clip(np.polyval(parabola, middles), -100, 100)), totals.counts)
     share: Doubles = density[::-1].cumsum()[::-1] / totals.pairs
     return share
+
+
+def _broad_curve(scores: Doubles, counts: Doubles) -> Doubles:
+    """The normal curve of these counts. It is no narrower than the strangers' scores, and dies away well above 0."""
+    mean = max(_LISTED_FROM, np.average(scores, weights=counts))
+    spread = np.clip(np.sqrt(np.average((scores - mean) ** 2, weights=counts)), 1, mean / 3.5)
+    curve = np.exp(-(((scores - mean) / spread) ** 2) / 2) + 1e-9
+    return np.asarray(curve * counts.sum() / curve.sum())
