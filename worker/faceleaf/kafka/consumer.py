@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import NamedTuple, Self
+from math import inf
+from typing import Generic, NamedTuple, Self, TypeVar
 
 from faceleaf.kafka.records import Record, TopicPartition
 
+Partition = TypeVar("Partition")
 Offsets = Mapping[TopicPartition, int]
 Polled = dict[TopicPartition, list[Record]]
 OnAssign = Callable[[list[TopicPartition]], Offsets]
@@ -127,3 +129,20 @@ class Assignment:
         """A callback's error ends the member: it must not read from offsets that nobody chose."""
         if self._failure:
             raise self._failure
+
+
+class Stalls(Generic[Partition]):
+    """Finds partitions that have records to read and yet do not move, which the libraries may wait out in silence."""
+
+    def __init__(self, behind: Callable[[], Mapping[Partition, int]], seconds: float) -> None:
+        """`behind` gives the position of each partition that has more to read. It is asked every `seconds`."""
+        self._behind, self._seconds = behind, seconds
+        self._last: Mapping[Partition, int] = {}
+        self._look_at = -inf
+
+    def look(self, now: float) -> dict[Partition, int]:
+        """Now and then, the positions that were the same at the last look."""
+        if now < self._look_at:
+            return {}
+        before, self._last, self._look_at = self._last, self._behind(), now + self._seconds
+        return dict(before.items() & self._last.items())

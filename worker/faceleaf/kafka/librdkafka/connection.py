@@ -44,10 +44,10 @@ _REFUSED = {
 
 # Without a logger, librdkafka writes to standard error. What matters reaches callers as errors.
 _silence = logging.Logger("librdkafka", logging.CRITICAL + 1)
-_connections = WeakSet["Connection"]()
+_handles = WeakSet["Handle"]()
 
 
-class Connection:
+class Handle:
     """One librdkafka producer, consumer or admin client that has reached a broker, and what it last complained of."""
 
     def __init__(self, kind: Any, settings: Settings, options: dict[str, Any]) -> None:
@@ -63,7 +63,7 @@ class Connection:
             self.client = kind(_configuration(settings) | options | {"error_cb": complain, "logger": _silence})
         except KafkaException as error:
             raise errors.cannot_connect(settings, error.args[0].str(), errors.Refused) from None
-        _connections.add(self)
+        _handles.add(self)
 
     def wait_for_broker(self) -> None:
         deadline = time.monotonic() + timeouts.CONNECT
@@ -205,8 +205,8 @@ def _authorities(settings: Settings) -> Path | str | None:
 
 def _abandon_inherited() -> None:
     """librdkafka's threads do not survive a fork, so freeing a client in the child would wait for them for ever."""
-    for connection in _connections:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(vars(connection).get("client")))
+    for handle in _handles:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(vars(handle).get("client")))
 
 
 if hasattr(os, "register_at_fork"):

@@ -13,11 +13,10 @@ from confluent_kafka import OFFSET_STORED, KafkaError, KafkaException, Message
 
 from faceleaf.errors import FaceleafError
 from faceleaf.kafka import errors, timeouts
-from faceleaf.kafka.consumer import ConsumerOptions, Offsets, Polled, Reader, readers_group
-from faceleaf.kafka.librdkafka.connection import Connection, translate, translated
+from faceleaf.kafka.consumer import ConsumerOptions, Offsets, Polled, Reader, Stalls, readers_group
+from faceleaf.kafka.librdkafka.connection import Handle, translate, translated
 from faceleaf.kafka.librdkafka.fallback import FallbackReader, is_misnumbered
 from faceleaf.kafka.records import Record, TopicPartition
-from faceleaf.kafka.stalls import Stalls
 from faceleaf.settings import Settings
 
 _MOST_RECORDS = 20_000  # of one poll
@@ -87,12 +86,12 @@ class LibrdkafkaConsumer(Reader):
             "fetch.error.backoff.ms": 100,
             "socket.timeout.ms": int(max(timeouts.REQUEST, options.fetch_wait + 1) * 1000),
         }
-        self._connection = Connection(confluent_kafka.Consumer, settings, configuration | group)
-        self._connection.wait_for_broker()
+        self._handle = Handle(confluent_kafka.Consumer, settings, configuration | group)
+        self._handle.wait_for_broker()
 
     @property
     def _client(self) -> Any:
-        return self._connection.client
+        return self._handle.client
 
     def poll(self, seconds: float) -> Polled:
         if self._failures:
@@ -276,7 +275,7 @@ class LibrdkafkaConsumer(Reader):
         return set(self._paused)
 
     def close(self) -> None:
-        self._connection.close_within(_CLOSE_SECONDS)
+        self._handle.close_within(_CLOSE_SECONDS)
 
 
 def native_partitions(partitions: Iterable[TopicPartition]) -> list[Any]:

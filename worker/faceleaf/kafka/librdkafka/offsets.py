@@ -7,7 +7,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from faceleaf.errors import FaceleafError
 from faceleaf.kafka import errors, timeouts
 from faceleaf.kafka.consumer import readers_group
-from faceleaf.kafka.librdkafka.connection import Connection, translate, translated
+from faceleaf.kafka.librdkafka.connection import Handle, translate, translated
 from faceleaf.settings import Settings
 
 _CLOSE_SECONDS = 0.5
@@ -26,19 +26,19 @@ class LibrdkafkaOffsets:
             "enable.auto.commit": False,
             "isolation.level": "read_uncommitted",
         }
-        self._connection = Connection(Consumer, settings, options)
-        self._connection.wait_for_broker()
+        self._handle = Handle(Consumer, settings, options)
+        self._handle.wait_for_broker()
 
     def close(self) -> None:
-        self._connection.close_within(_CLOSE_SECONDS)
+        self._handle.close_within(_CLOSE_SECONDS)
 
     def offsets(self, topic: str, times_ms: Mapping[int, int]) -> dict[int, int]:
         asked = [TopicPartition(topic, partition, time_ms) for partition, time_ms in times_ms.items()]
         with translated(self._settings):
-            while self._connection.client.poll(0) is not None:  # or errors would pile up
+            while self._handle.client.poll(0) is not None:  # or errors would pile up
                 pass
         try:
-            found = self._connection.client.offsets_for_times(asked, timeout=timeouts.REQUEST)
+            found = self._handle.client.offsets_for_times(asked, timeout=timeouts.REQUEST)
         except KafkaException as error:
             raise self._translate(error.args[0]) from None
         for place in found:

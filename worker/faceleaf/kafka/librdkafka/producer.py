@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from faceleaf.errors import FaceleafError
 from faceleaf.kafka import timeouts
-from faceleaf.kafka.librdkafka.connection import Connection, translate
+from faceleaf.kafka.librdkafka.connection import Handle, translate
 from faceleaf.kafka.producer import BATCH_BYTES, MOST_REQUEST_BYTES, Outgoing, Producer, ProducerOptions
 from faceleaf.kafka.records import Ack
 from faceleaf.settings import Settings
@@ -23,16 +23,16 @@ class LibrdkafkaProducer(Producer):
 
     def __init__(self, settings: Settings, options: ProducerOptions) -> None:
         super().__init__(settings, options)
-        self._connection = self._connect()
-        self._connection.wait_for_broker()
+        self._handle = self._connect()
+        self._handle.wait_for_broker()
         self._sending = Lock()
-        self._spent: list[Connection] = []
+        self._spent: list[Handle] = []
         self._reports_due = Event()
         self._stopped = False
         self._reporter = Thread(target=self._report, name="faceleaf-deliveries", daemon=True)
         self._reporter.start()
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> Handle:
         options = {
             "enable.idempotence": self._options.idempotent,
             "acks": "all",
@@ -46,7 +46,7 @@ class LibrdkafkaProducer(Producer):
             "request.timeout.ms": int(timeouts.REQUEST * 1000),
             "queue.buffering.max.messages": 0,  # `Producer` has the bound
         }
-        return Connection(confluent_kafka.Producer, self._settings, options)
+        return Handle(confluent_kafka.Producer, self._settings, options)
 
     def _send(self, record: Outgoing) -> None:
         with self._sending:
@@ -58,7 +58,7 @@ class LibrdkafkaProducer(Producer):
 
     def _produce(self, record: Outgoing, may_reconnect: bool = True) -> FaceleafError | None:
         try:
-            produce = self._connection.client.produce
+            produce = self._handle.client.produce
             partition = _ANY_PARTITION if record.partition is None else record.partition
             for value, headers in record.leading:
                 produce(record.topic, value, None, partition, headers=list(headers))
@@ -76,7 +76,7 @@ class LibrdkafkaProducer(Producer):
             if not may_reconnect or error.code() == KafkaError.MSG_SIZE_TOO_LARGE or not self._may_replace(error):
                 return translate(self._settings, error, record.topic)
             try:
-                spent, self._connection = self._connection, self._connect()
+                spent, self._handle = self._handle, self._connect()
             except FaceleafError as failure:
                 return failure
             self._spent.append(spent)
@@ -85,7 +85,7 @@ class LibrdkafkaProducer(Producer):
 
     def _may_replace(self, error: KafkaError) -> bool:
         """Not while records are under way, which later ones could overtake."""
-        return error.code() == KafkaError._FATAL or not len(self._connection.client)
+        return error.code() == KafkaError._FATAL or not len(self._handle.client)
 
     def _delivered(self, record: Outgoing, error: KafkaError | None, message: Message) -> None:
         if error is None:
@@ -100,8 +100,8 @@ class LibrdkafkaProducer(Producer):
             if self._stopped:
                 return self._closed_error()
             # A fatal error purges the queue.
-            connections = [self._connection, *self._spent]
-            error = next((fatal for each in connections for fatal in each.complaints if fatal.fatal()), error)
+            handles = [self._handle, *self._spent]
+            error = next((fatal for each in handles for fatal in each.complaints if fatal.fatal()), error)
         return translate(self._settings, error, topic)
 
     def _report(self) -> None:
@@ -113,15 +113,15 @@ class LibrdkafkaProducer(Producer):
             self._poll()
             if not self._unsent_bytes:
                 self._reports_due.wait(_IDLE_SECONDS)
-        for connection in (*self._spent, self._connection):
-            _shut(connection)
+        for handle in (*self._spent, self._handle):
+            _shut(handle)
 
     def _poll(self) -> None:
-        connection = self._connection
+        handle = self._handle
         try:
-            connection.client.poll(_POLL_SECONDS if self._unsent_bytes else 0)
+            handle.client.poll(_POLL_SECONDS if self._unsent_bytes else 0)
         except KafkaException as fatal:
-            connection.complaints[:] = [fatal.args[0]]
+            handle.complaints[:] = [fatal.args[0]]
 
     def _close(self) -> None:
         with self._sending:
@@ -130,11 +130,11 @@ class LibrdkafkaProducer(Producer):
         self._reporter.join(timeouts.REQUEST)
 
 
-def _shut(connection: Connection) -> None:
-    connection.client.purge()
-    while len(connection.client):
+def _shut(handle: Handle) -> None:
+    handle.client.purge()
+    while len(handle.client):
         try:
-            connection.client.poll(0.01)
+            handle.client.poll(0.01)
         except KafkaException as fatal:
-            connection.complaints[:] = [fatal.args[0]]
-    connection.close()
+            handle.complaints[:] = [fatal.args[0]]
+    handle.close()
