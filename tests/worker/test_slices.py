@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from faceleaf.errors import Unavailable
+from faceleaf.jobs.erasure import erase_person
 from faceleaf.protocol import codec
 from tests.harness import random_faces, wait_for
 from tests.worker.search.caller import Caller
@@ -122,6 +123,13 @@ def test_so_do_their_pages(twins, listing):
         pages.append(twins[1].ask(request := listing | {"cursor": pages[-1]["cursor"]}))
         assert plain(twins[0], request) == pages[-1]
     assert len(pages) > 4
+
+
+def test_an_erasures_receipt_lists_the_slices_answers(sliced):
+    client = sliced.gallery.client()
+    client.apply([{"id": "brief", "vector": -FACES[0], "person": "Brief"}])
+    until = {copy.place: copy.until for copy in erase_person(client, "Brief").remaining}
+    assert until[sliced.gallery.topics.partials]
 
 
 def test_json_is_answered_in_json_and_counted_once(sliced):

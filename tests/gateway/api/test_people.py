@@ -80,6 +80,39 @@ def test_people_and_lists_are_found_by_any_word_in_one_order_with_totals(api, ke
     assert api.call("GET", "people", key.manage, cursor="0123456789abcdef").error == (400, "bad_field")
 
 
+def test_visits_are_found_by_name_by_stored_face_and_by_vector(api, key):
+    known, noon = new_person(api, key), 1_750_000_000_000
+    seen = [
+        new_face(api, key.camera, vector=near(known["vector"]), camera=camera, seen_at=noon + at)["id"]
+        for at, camera in enumerate(["front", "back", "front"])
+    ]
+    first = api.get("visits", key.manage, person=known["person"], limit=2)
+    rest = api.get("visits", key.manage, person=known["person"], cursor=first["cursor"])
+    assert ([visit["id"] for visit in first["visits"] + rest["visits"]], first["total"]) == (seen[::-1], 3)
+    assert api.get("visits", key.manage, id=seen[0], camera="front", since=noon + 1)["total"] == 1
+    assert api.post("visits", key.search, {"vector": known["vector"], "until": noon + 1})["total"] == 2
+    backwards = api.call("GET", "visits", key.manage, person=known["person"], since=noon + 1, until=noon)
+    assert backwards.status == 400 and "`since` is later than `until`" in backwards.json["error"]["message"]
+    assert api.call("GET", "visits", key.manage, person="Nobody at all").error == (404, "not_found")
+    assert set(audited(api, key, action="view_visits", person=known["person"])[-1]["ids"]) == set(seen[1:])
+
+
+def test_an_erasure_whose_reply_was_lost_can_be_sent_again(api, key):
+    known = new_person(api, key)
+    request = {"person": known["person"], "similar": [new_face(api, key.camera, vector=near(known["vector"]))["id"]]}
+    first, again = (api.post("person/erase", key.manage, request) for _ in range(2))
+    assert (len(first["faces"]), first["already_erased"], again["already_erased"]) == (2, False, True)
+    assert again["erased_at"] and again["remaining"]
+
+
+def test_strangers_are_given_a_name_that_is_in_use_only_when_that_is_confirmed(api, key):
+    person = new_person(api, key)["person"]
+    request = {"ids": [new_face(api, key.camera)["id"] for _ in range(2)], "person": person}
+    assert api.call("POST", "visitors/name", key.manage, request).error == (409, "conflict")
+    assert api.get("person", key.manage, name=person)["total"] == 1
+    assert api.post("visitors/name", key.manage, request | {"confirm": True})["labelled"] == 2
+
+
 def test_unknown_visitors_are_grouped_with_suggestions_and_named_in_one_step(api, other, key):
     known = new_person(api, key)
     visits = [{"id": f"visit-{at}", "vector": near(known["vector"]), "camera": "gate"} for at in range(12)]

@@ -55,10 +55,39 @@ def test_an_enrolling_key_cannot_rename_another_senders_photo_or_learn_of_a_watc
     assert api.post("enroll", key.enroll, **form(own, person="Photo Cy"))["new"] == 1
     for person in ("Photo Bo", "Photo Cy"):
         api.post("person/watch", key.manage, {"person": person, "watchlist": "hush"})
-    renamed = api.post("enroll", key.enroll, **form(theirs, person="Photo Mal"))
+    renamed = api.post("enroll", key.enroll, **form(theirs, person="Photo Mal", confirm="true"))
     assert (renamed["changed"], renamed["refused"]) == (0, 1)
     assert api.get("person", key.manage, name="Photo Bo")["total"] == 1
-    assert "hush" not in str([renamed, api.post("enroll", key.enroll, **form(own, person="Photo Mal"))])
+    assert "hush" not in str([renamed, api.post("enroll", key.enroll, **form(own, person="Photo Mal", confirm="true"))])
+
+
+def test_a_photo_moves_to_another_person_or_joins_a_stranger_only_when_that_is_confirmed(api, key):
+    def enroll(sender, person, *photos, **fields):
+        return api.call("POST", "enroll", sender, **form(photos, person=person, **fields))
+
+    eve, stranger = photo_of(5, 0), photo_of(6, 0)
+    enroll(key.manage, "Photo Eve", eve)
+    for sender, is_told in ((key.manage, True), (key.enroll, False)):
+        moved = enroll(sender, "Photo Fay", stranger, eve)
+        assert (moved.error, "Photo Eve" in moved.json["error"]["message"]) == ((409, "conflict"), is_told)
+    for photos in ([stranger], [photo_of(5, 1), stranger]):
+        joined = enroll(key.enroll, "Photo Eve", *photos)
+        assert joined.status == 409 and f"{stranger[0]} matches none" in joined.json["error"]["message"]
+    assert [
+        api.call("GET", "person", key.manage, name=name).json.get("total") for name in ("Photo Eve", "Photo Fay")
+    ] == [1, None]
+    assert enroll(key.enroll, "Photo Eve", photo_of(5, 1)).json["new"] == 1
+    assert enroll(key.enroll, "Photo Eve", stranger, confirm="true").json["new"] == 1
+    assert enroll(key.manage, "Photo Fay", eve, confirm="true").json["changed"] == 1
+
+
+def test_visits_are_found_by_photo(api, key):
+    api.post("enroll", key.manage, **form([photo_of(7, 0)], person="Photo Gil"))
+    (face,) = api.get("person", key.manage, name="Photo Gil")["faces"]
+    api.post("events", key.manage, {"op": "update", "id": face["id"], "camera": "gate", "seen_at": 10**12})
+    found = api.post("visits", key.search, **form([photo_of(7, 1)], camera="gate"))
+    assert ([visit["id"] for visit in found["visits"]], found["total"], len(found["box"])) == ([face["id"]], 1, 4)
+    assert api.call("POST", "visits", key.search, **form([photo_of(7, 1)], face="9")).status == 400
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,13 @@
 """The faces in blocks read from Redis, as calibration, grouping and erasure take them."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from faceleaf.analysis.trials import Faces, all_distances
 from faceleaf.protocol.replies import Face
-from faceleaf.store.records import Block, key_of, unpack_text
+from faceleaf.store.records import Block, unpack_text
 
 _FACES_AT_ONCE = 1024
 
@@ -37,13 +37,12 @@ def names_of(blocks: Iterable[Block], keys: Collection[int]) -> dict[int, str]:
 
 
 def unnamed_lookalikes(
-    scan: Callable[[], Iterable[Block]], person: str, metric: str, max_distance: float
+    blocks: Iterable[Block], own: Iterable[NDArray[np.float32]], metric: str, max_distance: float
 ) -> list[tuple[Face, float]]:
-    """Every unnamed face within `max_distance` of one of the person's, nearest first. Exact, so none is missed."""
-    own = [vector for block in scan() for vector in block.vectors[block.headers["person"] == key_of(person)]]
-    parts = [np.array(own[first : first + _FACES_AT_ONCE]) for first in range(0, len(own), _FACES_AT_ONCE)]
+    """Every unnamed face within `max_distance` of one of the `own` vectors, nearest first. Exact, so none is missed."""
+    parts = [some[first : first + _FACES_AT_ONCE] for some in own for first in range(0, len(some), _FACES_AT_ONCE)]
     found = []
-    for block in scan():
+    for block in blocks:
         rows = np.flatnonzero(block.headers["person"] == 0)
         if parts and len(rows):
             nearest = np.min([all_distances(part, block.vectors[rows], metric).min(axis=0) for part in parts], axis=0)

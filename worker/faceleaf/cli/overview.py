@@ -26,6 +26,7 @@ JOBS = {
     "Search and alert": {
         "search": "Find the nearest faces to a photo, vectors or a stored face",
         "verify": "Check whether a face is a given person's",
+        "visits": "List when and where a person, or the face in a photo, was seen",
         "watchlist": "Choose who raises alerts",
         "rule": "Choose where and when they do, and alert on strangers",
         "alerts": "Print alerts as they are raised",

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import ArrayLike
 
 from faceleaf.errors import BadField
 from faceleaf.protocol import vectors
@@ -53,10 +54,24 @@ class RequestOptions(TypedDict, total=False):
     timeout: float | None
 
 
+class NameOptions(RequestOptions, total=False):
+    query: str | None
+    like: str | None
+    watchlist: str | None
+
+
 class VerifyOptions(RequestOptions, total=False):
     max_distance: float | None
     min_similarity: float | None
     model: str | None
+
+
+class VisitOptions(VerifyOptions, total=False):
+    vector: ArrayLike | None
+    id: Name | None
+    since: Time | None
+    until: Time | None
+    camera: Name | Sequence[Name] | None
 
 
 class SearchOptions(VerifyOptions, total=False):

@@ -18,6 +18,7 @@ from faceleaf.client import shutdown
 from faceleaf.client.arguments import (
     FaceFields,
     Name,
+    NameOptions,
     RequestOptions,
     RuleFields,
     SearchOptions,
@@ -25,6 +26,7 @@ from faceleaf.client.arguments import (
     UpdateFields,
     Verification,
     VerifyOptions,
+    VisitOptions,
     plain,
 )
 from faceleaf.client.callers import separate_caller
@@ -38,17 +40,21 @@ from faceleaf.errors import BadField, FaceleafError, NotFound, TooLarge
 from faceleaf.protocol.alerts import Alert
 from faceleaf.protocol.events import Rejection
 from faceleaf.protocol.fields import milliseconds
+from faceleaf.protocol.fields import name as checked_name
 from faceleaf.protocol.replies import (
     Description,
     Face,
     FacesPage,
     ListsPage,
+    Match,
     PeoplePage,
     Person,
     Reply,
     StoredFaces,
+    VisitsPage,
     Watched,
     WatchedPage,
+    Watchlist,
 )
 from faceleaf.protocol.requests import DEFAULT_TIMEOUT_MS
 from faceleaf.protocol.rules import AddedRule, RuleState
@@ -219,21 +225,39 @@ class Operations:
         request = {"op": "describe", "timeout": timeout, "max_staleness_ms": max_staleness_ms}
         return await self._reads.ask(request, Description)
 
-    async def people(self, prefix: str | None = None, **options: Unpack[RequestOptions]) -> list[Person]:
-        """Every named person with a count of faces, by name."""
+    async def people(self, prefix: str | None = None, **options: Unpack[NameOptions]) -> list[Person]:
+        """Every named person with a count of faces, in alphabetical order."""
         pages = await self._reads.pages({"op": "people", "prefix": prefix, **options}, PeoplePage)
-        return sorted((person for page in pages for person in page.people), key=lambda person: person.person)
+        return [person for page in pages for person in page.people]
+
+    async def person(self, person: Name, **options: Unpack[RequestOptions]) -> Person:
+        """How many faces have this name, and its watchlists. A watch outlives the last face."""
+        checked = checked_name(person, "person")
+        page = await self._reads.ask({"op": "faces", "person": checked, "limit": 1, **options}, FacesPage)
+        if page.faces:
+            return Person(checked, page.total, page.faces[0].watchlists)
+        watched = await self.watchlists(like=checked, **options)
+        return Person(checked, 0, next((each.watchlists for each in watched if each.person == checked), []))
 
     async def faces(self, person: Name, **options: Unpack[RequestOptions]) -> list[Face]:
         """A person's faces, by id."""
         pages = await self._reads.pages({"op": "faces", "person": person, **options}, FacesPage)
-        return sorted((face for page in pages for face in page.faces), key=lambda face: face.id)
+        by_id = {face.id: face for page in pages for face in page.faces}  # one whose time changes may come twice
+        return [by_id[face_id] for face_id in sorted(by_id)]
 
-    async def watchlists(self, **options: Unpack[RequestOptions]) -> list[Watched]:
-        """The watched faces without a name, by id, and then the watched people, by name."""
+    async def watchlists(self, **options: Unpack[NameOptions]) -> list[Watched]:
+        """The watched faces without a name, by id, and then the watched people, in alphabetical order."""
         pages = await self._reads.pages({"op": "watchlists", **options}, WatchedPage)
-        watched = (each for page in pages for each in page.watched)
-        return sorted(watched, key=lambda each: (each.person or "", each.id or ""))
+        return [each for page in pages for each in page.watched]
+
+    async def lists(self, **options: Unpack[RequestOptions]) -> list[Watchlist]:
+        """Each watchlist's name and size, in alphabetical order."""
+        return [each for page in await self._reads.pages({"op": "lists", **options}, ListsPage) for each in page.lists]
+
+    async def visits(self, person: Name | None = None, **options: Unpack[VisitOptions]) -> list[Match]:
+        """The stored camera faces that match a person, a `vector` or a stored `id`, named or not, newest first."""
+        pages = await self._reads.pages({"op": "visits", "person": person, **options}, VisitsPage)
+        return [visit for page in pages for visit in page.visits]
 
     async def stored(self, ids: Iterable[Name], **options: Unpack[RequestOptions]) -> dict[str, tuple[Face, int]]:
         """Those of these faces that exist, by id, each with a checksum of its vector."""

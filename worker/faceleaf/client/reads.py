@@ -11,11 +11,11 @@ from faceleaf.client.waiting import off_loop, result_of
 from faceleaf.client.writes import Writes
 from faceleaf.errors import FaceleafError, Stale, Timeout
 from faceleaf.protocol import codec
-from faceleaf.protocol.replies import Description, FacesPage, PeoplePage, Reply, WatchedPage
+from faceleaf.protocol.replies import Description, FacesPage, ListsPage, PeoplePage, Reply, VisitsPage, WatchedPage
 from faceleaf.protocol.requests import DEFAULT_K, read_request
 
 Answer = TypeVar("Answer")
-Page = TypeVar("Page", FacesPage, PeoplePage, WatchedPage)
+Page = TypeVar("Page", FacesPage, ListsPage, PeoplePage, VisitsPage, WatchedPage)
 
 _MATCHES_AN_ARRAY = 640
 _BYTES_AN_ARRAY = 500_000

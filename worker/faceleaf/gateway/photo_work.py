@@ -1,6 +1,6 @@
 """What the photo processes do. Needs the `vision` extra."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import cv2
@@ -8,12 +8,12 @@ import cv2
 from faceleaf.client import Client
 from faceleaf.errors import FaceleafError, TooLarge
 from faceleaf.gateway import limits
-from faceleaf.gateway.photos import Enrolled, PhotoSetup, SeenFace, Upload
+from faceleaf.gateway.photos import Enrolled, EnrolmentOrder, PhotoSetup, SeenFace, Upload
 from faceleaf.protocol import vectors
 from faceleaf.protocol.replies import Fault
 from faceleaf.settings import Settings
 from faceleaf.vision import photos
-from faceleaf.vision.enrolment import Enrolment
+from faceleaf.vision.enrolment import Enrolment, require_same_person
 from faceleaf.vision.models import Models
 from faceleaf.vision.pca import Eigenfaces
 from faceleaf.vision.thumbnails import thumbnail_of
@@ -46,9 +46,8 @@ class _Reader:
             for face in sorted(found, key=lambda face: face.box.x)
         ]
 
-    def enroll(
-        self, uploads: list[Upload], settings: Settings, person: str, readmit: bool, gateway_key: str | None
-    ) -> Enrolled:
+    def enroll(self, uploads: list[Upload], settings: Settings, order: EnrolmentOrder) -> Enrolled:
+        person = order.person
         notes: list[str] = []
         with Client(settings=settings, timeout=30) as client:
             run = Enrolment(
@@ -57,11 +56,12 @@ class _Reader:
                 self._extractor,
                 {},
                 notes.append,
-                readmit=readmit,
+                readmit=order.readmit,
                 with_refs=False,
-                gateway_key=gateway_key,
+                gateway_key=order.gateway_key,
             )
-            run.add(person, [upload.path for upload in uploads])
+            check = partial(require_same_person, client, person, self._extractor.model, order.may_learn_names)
+            run.add(person, [upload.path for upload in uploads], None if order.confirm else check)
             run.finish()
         counts, notes = run.counts, [_as_uploaded(note, uploads) for note in notes]
         return Enrolled(

@@ -36,6 +36,14 @@ class SeenFace(NamedTuple):
     model: str
 
 
+class EnrolmentOrder(NamedTuple):
+    person: str
+    readmit: bool
+    confirm: bool  # that the photos are this person's, whoever else they are stored as or resemble
+    gateway_key: str | None  # of a sender who may touch only their own faces
+    may_learn_names: bool
+
+
 class Enrolled(Struct):
     person: str
     new: int
@@ -89,10 +97,8 @@ class Photos:
         faces: list[SeenFace] = await self._run("faces_in", [upload])
         return faces
 
-    async def enroll(
-        self, uploads: list[Upload], settings: Settings, person: str, readmit: bool, gateway_key: str | None
-    ) -> Enrolled:
-        enrolled: Enrolled = await self._run("enroll", uploads, settings, person, readmit, gateway_key)
+    async def enroll(self, uploads: list[Upload], settings: Settings, order: EnrolmentOrder) -> Enrolled:
+        enrolled: Enrolled = await self._run("enroll", uploads, settings, order)
         return enrolled
 
     async def _run(self, task: str, *arguments: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from faceleaf.client import Client
 from faceleaf.errors import BadField, NotFound, Stale
 from faceleaf.protocol import fields
-from faceleaf.protocol.replies import Face
+from faceleaf.protocol.replies import Face, Person
 from faceleaf.settings import Settings
 
 Events = Sequence[Mapping[str, Any]]
@@ -69,10 +69,10 @@ def rename_person(client: Client, old: str, new: str) -> tuple[int, int]:
     old, new = fields.name(old, "person"), fields.name(new, "to")
     if old == new:
         raise BadField("the new name is the same as the old")
-    renamed, merged = len(require_person(client, old)[0]), len(client.faces(new))
+    renamed, merged = require_person(client, old).faces, client.person(new).faces
     event = {"op": "rename", "person": old, "to": new}
     client.apply([event])
-    apply_until_done(client, lambda: [event] if client.faces(old) else [])
+    apply_until_done(client, lambda: [event] if client.person(old).faces else [])
     return renamed, merged
 
 
@@ -99,24 +99,16 @@ def watch_people(client: Client, people: Iterable[str], watchlist: str) -> int:
 
 
 def unwatch_people(client: Client, people: Iterable[str], watchlist: str | None) -> int:
-    if watchlist is not None and not any(fields.nfc(watchlist) in each.watchlists for each in client.watchlists()):
-        raise NotFound(f"nobody is on a list named {watchlist!r}; `faceleaf watchlist show` gives the lists")
+    if watchlist is not None and fields.nfc(watchlist) not in (each.name for each in client.lists()):
+        raise NotFound(f"nobody is on a list named {watchlist!r}; `faceleaf watchlist lists` gives the lists")
     return _change_people(client, people, {"op": "unwatch", "watchlist": watchlist})
 
 
-def find_person(client: Client, person: str) -> tuple[list[Face], list[str]]:
-    """Their faces and their watchlists. A watch outlives the last face."""
-    if faces := client.faces(person):
-        return faces, faces[0].watchlists
-    name = fields.name(person, "person")
-    return [], next((watched.watchlists for watched in client.watchlists() if watched.person == name), [])
-
-
-def require_person(client: Client, person: str) -> tuple[list[Face], list[str]]:
-    faces, watchlists = find_person(client, person)
-    if not (faces or watchlists):
+def require_person(client: Client, person: str) -> Person:
+    found = client.person(person)
+    if not (found.faces or found.watchlists):
         raise NotFound(f"no face has the name {person!r}; names must match exactly, as `faceleaf people` lists them")
-    return faces, watchlists
+    return found
 
 
 def _require_threshold(client: Client) -> None:
@@ -125,7 +117,7 @@ def _require_threshold(client: Client) -> None:
 
 
 def _change_people(client: Client, people: Iterable[str], event: Mapping[str, Any]) -> int:
-    faces = {person: len(require_person(client, person)[0]) for person in people}
+    faces = {person: require_person(client, person).faces for person in people}
     client.apply({"person": person, **event} for person in faces)
     return sum(faces.values())
 

@@ -1,6 +1,6 @@
 """Erasing a person, with the unnamed faces that match theirs, and the receipt for it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
@@ -9,14 +9,21 @@ from msgspec import Struct
 
 from faceleaf import limits
 from faceleaf.client import Client
-from faceleaf.errors import SetupError, Unavailable
-from faceleaf.jobs.editing import apply_until_done, find_person, require_person
+from faceleaf.errors import NotFound, SetupError, TooLarge, Unavailable
+from faceleaf.jobs.editing import apply_until_done, require_person
+from faceleaf.jobs.searching import search_remaining
 from faceleaf.kafka.cluster import Cluster
 from faceleaf.protocol import fields
 from faceleaf.protocol.gallery import Topics
-from faceleaf.protocol.replies import Face
+from faceleaf.protocol.replies import Face, Person
 from faceleaf.settings import Settings
+from faceleaf.store import Store
+from faceleaf.store.people import blocks_of, time_of_erasure
+from faceleaf.store.records import Block, key_of
 
+Progress = Callable[[float, str], None]  # hears the share that is done, and a few words
+
+_MOST_FACES_SEARCHED = 256  # for more, one pass over Redis costs less than an exact search for each
 _IDS_AN_EVENT = 500  # of the longest kind, these still fit a record
 _BROKER_CHECK_MS = 300_000  # Kafka's default for how often it looks for segments to delete
 
@@ -43,22 +50,36 @@ class Receipt(Struct):
     watchlists: list[str]  # that the person was taken off
     kept: list[str]  # ids of similar faces that were given a name meanwhile
     remaining: list[Copy]
+    already_erased: bool = False  # by an earlier call, of whose faces nothing is left to list
 
 
-def find_lookalikes(client: Client, person: str, max_distance: float) -> list[Lookalike]:
+class AlreadyErased(NotFound):
+    def __init__(self, person: str, erased_at: datetime) -> None:
+        super().__init__(f"{person!r} was erased at {erased_at:%Y-%m-%dT%H:%M:%SZ}, and nothing of theirs is stored")
+        self.erased_at = erased_at
+
+
+def subject(client: Client, person: str) -> Person:
+    """Who there is to erase or export under this name. Raises `NotFound`, or `AlreadyErased`, if there is nobody."""
+    try:
+        return require_person(client, person)
+    except NotFound:
+        if erased_at := _time_of_erasure(client.settings, fields.name(person, "person")):
+            raise AlreadyErased(person, erased_at) from None
+        raise
+
+
+def find_lookalikes(
+    client: Client, person: str, max_distance: float, progress: Progress = lambda *_: None
+) -> list[Lookalike]:
     """Every unnamed face within `max_distance` of one of the person's, nearest first. Exact, so none is missed.
 
-    Reads Redis only if there are more than one reply can hold.
+    Reads Redis only if the person has very many faces, or one of them has more matches than a reply can hold.
     """
-    options = {"k": limits.MAX_K, "exact": True, "filter": {"named": False}, "max_distance": max_distance}
-    nearest: dict[str, float] = {}
-    for reply in client.search_stored((face.id for face in client.faces(person)), **options):  # type: ignore[arg-type]
-        if len(reply.matches) == limits.MAX_K:
-            return _scan_for_lookalikes(client.settings, fields.name(person, "person"), max_distance)
-        for match in reply.matches:
-            nearest[match.id] = min(match.distance, nearest.get(match.id, match.distance))
-    found = (Lookalike(face, nearest[face.id]) for face, _ in client.stored(nearest).values())
-    return sorted(found, key=lambda lookalike: lookalike.distance)
+    if client.person(person).faces <= _MOST_FACES_SEARCHED:
+        with suppress(TooLarge):
+            return _search_for_lookalikes(client, person, max_distance, progress)
+    return _scan_for_lookalikes(client.settings, fields.name(person, "person"), max_distance, progress)
 
 
 def faces_to_erase(client: Client, person: str, similar: Iterable[str] = ()) -> list[Face]:
@@ -67,39 +88,82 @@ def faces_to_erase(client: Client, person: str, similar: Iterable[str] = ()) -> 
     return client.faces(person) + [face for face, _ in client.stored(similar).values() if face.person is None]
 
 
-def erase_person(client: Client, person: str, similar: Sequence[str] = ()) -> Receipt:
-    """Returns once the faces are gone. Of the ids in `similar`, only faces that are still unnamed go."""
-    _, watchlists = require_person(client, person)
-    erased: dict[str, Face] = {}
+def erase_person(client: Client, person: str, similar: Sequence[str] = (), seen: Person | None = None) -> Receipt:
+    """Returns once the faces are gone. Of the ids in `similar`, only faces that are still unnamed go. Safe to repeat.
+
+    `seen` is what `subject` gave a moment ago. With it, the erasure goes ahead although the last face has expired since.
+    """
+    name, faces = fields.name(person, "person"), faces_to_erase(client, person, similar)
+    try:
+        watchlists = subject(client, person).watchlists
+    except NotFound as absent:
+        if not (seen or faces):
+            if isinstance(absent, AlreadyErased):
+                return _receipt(client, name, absent.erased_at, already_erased=True)
+            raise
+        watchlists = []
+    erased = {face.id: face for face in faces}
 
     def outstanding() -> list[dict[str, Any]]:
-        faces = faces_to_erase(client, person, similar)
-        erased.update((face.id, face) for face in faces)
-        if not (faces or find_person(client, person)[1]):
-            return []
-        unnamed = [face.id for face in faces if face.person is None]
-        parts = [unnamed[first : first + _IDS_AN_EVENT] for first in range(0, len(unnamed), _IDS_AN_EVENT)]
-        return [{"op": "erase", "person": person, "similar": part or None} for part in parts or [[]]]
+        left = faces_to_erase(client, person, similar)
+        erased.update((face.id, face) for face in left)
+        return _erase_events(name, left) if left or client.person(name).watchlists else []
 
+    client.apply(_erase_events(name, faces))
     apply_until_done(client, outstanding)
     now, survivors = datetime.now(UTC), client.stored([*erased, *similar])
-    return Receipt(
-        gallery=client.settings.gallery,
-        person=fields.name(person, "person"),
-        erased_at=now,
-        faces=[face for face in erased.values() if face.id not in survivors],
-        watchlists=watchlists,
-        kept=list(survivors),
-        remaining=list(_remaining_copies(client, now)),
+    gone = [face for face in erased.values() if face.id not in survivors]
+    return _receipt(client, name, now, faces=gone, watchlists=watchlists, kept=list(survivors))
+
+
+def _erase_events(person: str, faces: Sequence[Face]) -> list[dict[str, Any]]:
+    unnamed = [face.id for face in faces if face.person is None]
+    parts = [unnamed[first : first + _IDS_AN_EVENT] for first in range(0, len(unnamed), _IDS_AN_EVENT)]
+    return [{"op": "erase", "person": person, "similar": part or None} for part in parts or [[]]]
+
+
+def _receipt(client: Client, person: str, erased_at: datetime, **particulars: Any) -> Receipt:
+    nothing: dict[str, Any] = {"faces": [], "watchlists": [], "kept": []}
+    remaining = list(_remaining_copies(client, erased_at))
+    return Receipt(client.settings.gallery, person, erased_at, remaining=remaining, **nothing | particulars)
+
+
+def _time_of_erasure(settings: Settings, person: str) -> datetime | None:
+    """Of the last erasure of this name. None also without access to Redis, which erasing does not otherwise need."""
+    with suppress(SetupError, Unavailable):
+        if time_ms := time_of_erasure(Store.open(settings), person):
+            return datetime.fromtimestamp(time_ms / 1000, UTC)
+    return None
+
+
+def _search_for_lookalikes(client: Client, person: str, max_distance: float, progress: Progress) -> list[Lookalike]:
+    ids, nearest = [face.id for face in client.faces(person)], dict[str, float]()
+    replies = search_remaining(
+        client, ids, k=limits.MAX_K, exact=True, filter={"named": False}, max_distance=max_distance
     )
+    for done, reply in enumerate(replies):
+        progress(done / len(ids), f"{done:,} faces compared")
+        if len(reply.matches) == limits.MAX_K:
+            raise TooLarge("a face has more matches than a reply can hold")
+        for match in reply.matches:
+            nearest[match.id] = min(match.distance, nearest.get(match.id, match.distance))
+    found = (Lookalike(face, nearest[face.id]) for face, _ in client.stored(nearest).values())
+    return sorted(found, key=lambda lookalike: lookalike.distance)
 
 
-def _scan_for_lookalikes(settings: Settings, person: str, max_distance: float) -> list[Lookalike]:
+def _scan_for_lookalikes(settings: Settings, person: str, max_distance: float, progress: Progress) -> list[Lookalike]:
     from faceleaf.analysis.stored import unnamed_lookalikes
-    from faceleaf.store import Store
 
     store = Store.open(settings)
-    return list(map(Lookalike._make, unnamed_lookalikes(store.scan, person, store.settings.metric, max_distance)))
+    own = [block.vectors[block.headers["person"] == key_of(person)] for block in blocks_of(store, person)]
+    blocks = max(1, sum(reader.block_count for reader in store.readers()))
+
+    def scan() -> Iterator[Block]:
+        for done, block in enumerate(store.scan()):
+            progress(done / blocks, "comparing")
+            yield block
+
+    return list(map(Lookalike._make, unnamed_lookalikes(scan(), own, store.settings.metric, max_distance)))
 
 
 def _remaining_copies(client: Client, now: datetime) -> Iterator[Copy]:
@@ -118,7 +182,12 @@ def _remaining_copies(client: Client, now: datetime) -> Iterator[Copy]:
     configs: dict[str, dict[str, str]] = {}
     with suppress(SetupError, Unavailable), Cluster(client.settings) as cluster:  # the erasure is done by now
         configs = cluster.configs(contents.keys() - {names.audit})
-        configs |= cluster.configs([names.audit])  # apart, since ACLs are likelier to hide it
+        for name in cluster.topic_names():  # only some galleries have these
+            if name == names.partials or name.startswith(f"{names.replies}."):
+                contents[name] = contents[names.replies]
+        for name in contents.keys() - configs.keys():  # apart, since ACLs are likelier to hide them
+            with suppress(SetupError):
+                configs |= cluster.configs([name])
     for name, holds in contents.items():
         config = configs.get(name, {})
         if (retention_ms := int(config.get("retention.ms", -1))) < 0:

@@ -12,8 +12,12 @@ from xxhash import xxh3_128_intdigest
 from faceleaf.client import Client
 from faceleaf.errors import BadField, BadInput, FaceleafError
 from faceleaf.files import BadRow, Batch, Reading
+from faceleaf.jobs.naming import list_names, people_like, respelt
 from faceleaf.jobs.reading import batches_for
 from faceleaf.jobs.upserts import Upserter
+from faceleaf.protocol.fields import WATCHLIST_TAG, nfc
+
+_MOST_NAMES_CHECKED = 10_000  # for second spellings, which takes a listing of everybody
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,8 @@ class Importer:
         self._contents: dict[int, int] = {}  # hashes of each id so far and of its row
         self._copies: Counter[str] = Counter()  # of this file's rows without an id, by digest
         self._unreported: list[BadRow] = []
+        self._people: set[str] = set()
+        self._lists: set[str] = set()
 
     @property
     def faces(self) -> int:
@@ -83,11 +89,26 @@ class Importer:
                         self._fit += 1
                     else:
                         self._upserter.add(row, upsert)
+                        self._note_names(upsert)
                 report(batch.done, is_last=batch.done >= 1)
         except BadInput:  # the file broke off, and the rows before that still count
             report(1, is_last=True)
             raise
         report(1, is_last=True)
+
+    def second_spellings(self) -> dict[str, dict[str, str]]:
+        """For "person" and "list": the imported names that differ from another only in case, accents or spacing."""
+        if not self.counts.new + self.counts.changed or len(self._people) > _MOST_NAMES_CHECKED:
+            return {}
+        people, lists = people_like(self._client, self._people), list_names(self._client) if self._lists else set()
+        kinds = {"person": (self._people, people), "list": (self._lists, lists)}
+        return {kind: respelt(sorted(given & known), known - given) for kind, (given, known) in kinds.items()}
+
+    def _note_names(self, upsert: dict[str, Any]) -> None:
+        if (person := upsert.get("person")) is not None and len(self._people) <= _MOST_NAMES_CHECKED:
+            self._people.add(nfc(str(person)))
+        if (watchlist := (upsert.get("tags") or {}).get(WATCHLIST_TAG)) is not None:
+            self._lists.add(nfc(watchlist))
 
     def _upserts(self, batch: Batch) -> Iterator[tuple[int, dict[str, Any]]]:
         options, now_ms = self._options, time.time() * 1000

@@ -1,13 +1,30 @@
-"""Telling a filter that names nothing from a search that matches nobody."""
+"""Searches that must tell a missing face, person or camera from an empty answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from math import inf
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from faceleaf.client import Client
+from faceleaf.client.arguments import SearchOptions
 from faceleaf.errors import NotFound
+from faceleaf.protocol.replies import Reply
+
+_SEARCHES_AT_ONCE = 32
+
+
+def search_remaining(client: Client, ids: Sequence[str], **options: Unpack[SearchOptions]) -> Iterator[Reply]:
+    """As `Client.search_stored`, but it passes over faces that have been deleted or have expired."""
+    for first in range(0, len(ids), _SEARCHES_AT_ONCE):
+        some = ids[first : first + _SEARCHES_AT_ONCE]
+        try:
+            yield from client.search_stored(some, **options)
+        except NotFound:
+            for face_id in some:
+                with suppress(NotFound):
+                    yield client.search(**options | {"id": face_id})
 
 
 def check_filter(

@@ -1,4 +1,4 @@
-"""Which slots hold named faces, read from a shard a page at a time. A face that changes meanwhile may be missed."""
+"""What Redis holds of a person, read a page at a time. A face that changes meanwhile may be missed."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,8 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceleaf.store.connect import redis_errors
+from faceleaf.store.erasures import Digests, unpack_erasure
+from faceleaf.store.faces import time_of
 from faceleaf.store.layouts import NO_SLOT, PERSON_ENTRY
+from faceleaf.store.records import Block, key_of
 from faceleaf.store.shard import Shard
+from faceleaf.store.store import Store
 
 _PAGE = 2048
 
@@ -27,3 +31,17 @@ def named_slots(shard: Shard, person: int | None = None) -> Iterator[NDArray[Any
         if len(entries) < _PAGE:
             return
         start = b"(" + entries[-1]
+
+
+def blocks_of(store: Store, person: str) -> Iterator[Block]:
+    """The person's faces. One that has just been given another name may be among them."""
+    for reader in store.readers():
+        for page in named_slots(reader.shard, key_of(person)):
+            yield reader.peek_slots(page["slot"].astype(np.int64))
+
+
+def time_of_erasure(store: Store, person: str) -> int | None:
+    """When this name was last erased, in epoch milliseconds."""
+    with redis_errors():
+        packed = store.redis.hget(store.shards[0].keys["erasures"], Digests(store.salt).of_person(person))
+    return time_of(unpack_erasure(packed).erased) if packed else None

@@ -1,7 +1,7 @@
 """Turning each person's photos into faces of a gallery."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,8 @@ from xxhash import xxh3_128_intdigest
 from faceleaf import limits
 from faceleaf.client import Client
 from faceleaf.errors import BadInput, FaceleafError
+from faceleaf.jobs.naming import can_compare_with, unconfirmed
+from faceleaf.jobs.thresholds import threshold
 from faceleaf.jobs.upserts import Upserter
 from faceleaf.protocol import fields
 from faceleaf.protocol.fields import WATCHLIST_TAG
@@ -34,6 +36,14 @@ class Portrait(NamedTuple):
     id: str
     person: str
     path: Path
+
+
+class Candidate(NamedTuple):
+    """A face that is about to be enrolled."""
+
+    path: Path
+    vector: Vector
+    stored: Face | None  # what the gallery holds from this photo
 
 
 class Enrolment:
@@ -73,7 +83,8 @@ class Enrolment:
         """Those who have a face in the gallery from this run."""
         return {portrait.person for portrait in self._taken.values()}
 
-    def add(self, person: str, photos: Sequence[Path]) -> None:
+    def add(self, person: str, photos: Sequence[Path], check: Callable[[list[Candidate]], None] | None = None) -> None:
+        """`check` sees the usable faces before any is sent, and may raise."""
         try:
             person = fields.name(person, "person")
         except BadInput as error:
@@ -82,13 +93,17 @@ class Enrolment:
             return
         found = [(f"{photo_id(path)}-{at}", path, face, vector) for path, at, face, vector in self._faces_of(photos)]
         stored = self._client.stored(face_id for face_id, *_ in found)
-        for face_id, path, face, vector in found:
+        for place, (face_id, path, face, vector) in enumerate(found):
             if face_id not in stored and (twin := self._twin(vector, path)):
-                face_id, stored = twin, stored | self._client.stored([twin])
+                found[place], stored = (twin, path, face, vector), stored | self._client.stored([twin])
+        old = {face_id: face for face_id, (face, _) in stored.items()}
+        if check:
+            check([Candidate(path, vector, old.get(face_id)) for face_id, path, _, vector in found])
+        for face_id, path, face, vector in found:
             face_id = self._ids.setdefault(xxh3_128_intdigest(vector.tobytes()), face_id)
             if (first := self._taken.get(face_id)) is None:
                 self._taken[face_id] = portrait = Portrait(face_id, person, path)
-                self._send(portrait, face, vector, stored[face_id][0] if face_id in stored else None)
+                self._send(portrait, face, vector, old.get(face_id))
             elif first.person != person:
                 self._skip(BadPhoto(path, f"the same face is enrolled as {first.person}, from {first.path}"))
         if self._watched:
@@ -191,6 +206,32 @@ class Enrolment:
     def _skip(self, error: BadInput) -> None:
         self.skipped += 1
         self._report(str(error))
+
+
+def require_same_person(
+    client: Client, person: str, model: str, may_name: bool, candidates: Sequence[Candidate]
+) -> None:
+    """Raises `Conflict` if a photo is stored as somebody else, or if the person has faces and a photo is unlike them.
+
+    A photo may also resemble them by way of the other photos. With `may_name`, the error names the somebody else.
+    """
+    for path, _, stored in candidates:
+        if stored and stored.person not in (None, person):
+            raise unconfirmed(f"{path} is stored as {stored.person if may_name else 'somebody else'}")
+    new = [each for each in candidates if not (each.stored and each.stored.person == person)]
+    if not new or not can_compare_with(client, person):
+        return
+    vectors, gallery = np.array([each.vector for each in new]), client.describe()
+    replies = client.search_many(vectors, k=1, exact=True, filter={"person": [person]}, model=model)
+    alike = np.array([bool(reply.matches) for reply in replies])
+    if alike.any() and not alike.all():
+        from faceleaf.analysis.trials import all_distances  # scikit-learn is slow to load
+
+        near = all_distances(vectors, vectors, gallery.metric) <= threshold(gallery)
+        for _ in new:
+            alike |= near[alike].any(axis=0)
+    for place in np.flatnonzero(~alike):
+        raise unconfirmed(f"there is already a {person}, and {new[place].path} matches none of their faces")
 
 
 def file_ref(path: Path, fragment: str = "") -> str | None:

@@ -8,11 +8,11 @@ import msgspec
 from msgspec.structs import asdict
 
 from faceleaf.cli.options import with_settings
-from faceleaf.cli.output import Output, output_options, print_json, print_rows, printable, warn
+from faceleaf.cli.output import Output, output_options, print_json, print_rows, printable, progress_bar, warn
 from faceleaf.cli.request_options import threshold_options
 from faceleaf.errors import BadInput
-from faceleaf.jobs.editing import current_client, require_person
-from faceleaf.jobs.erasure import Receipt, erase_person, faces_to_erase, find_lookalikes
+from faceleaf.jobs.editing import current_client
+from faceleaf.jobs.erasure import AlreadyErased, Receipt, erase_person, faces_to_erase, find_lookalikes, subject
 from faceleaf.jobs.thresholds import threshold
 from faceleaf.protocol.replies import Face
 from faceleaf.settings import Settings
@@ -42,7 +42,7 @@ def command(
 
     It lists the ids and refs, and waits until they are gone. If unnamed faces match the person's, it asks whether to
     erase those too; in a script, give --similar or --named-only. --json prints a receipt, which also lists the copies
-    that remain and until when.
+    that remain and until when. Erasing someone again says when they were erased.
 
     \b
     Examples:
@@ -53,10 +53,15 @@ def command(
     if named_only and (similar or has_threshold):
         raise click.UsageError("--named-only cannot go with --similar or a threshold")
     with current_client(settings) as client:
-        require_person(client, person)
+        try:
+            seen = subject(client, person)
+        except AlreadyErased:
+            _repeat_receipt(erase_person(client, person), output)
+            return
         gallery, lookalikes = client.describe(), []
         if not named_only and (similar or has_threshold or gallery.max_distance is not None):
-            lookalikes = find_lookalikes(client, person, threshold(gallery, max_distance, min_similarity))
+            with progress_bar("Looking for unnamed faces") as show:
+                lookalikes = find_lookalikes(client, person, threshold(gallery, max_distance, min_similarity), show)
         elif not named_only:
             warn("the gallery has no threshold, so unnamed faces are not compared with this person's, and stay")
         distances = {face.id: distance for face, distance in lookalikes}
@@ -70,7 +75,8 @@ def command(
         if output != "json":  # listed first: once the faces are gone, nothing else says where their photos are
             print_rows(_COLUMNS, listed.values(), output)
         try:
-            receipt = erase_person(client, person, unnamed)
+            with progress_bar(f"Erasing {len(listed):,} faces"):
+                receipt = erase_person(client, person, unnamed, seen)
         except BaseException:
             if output == "json":
                 _show(list(listed.values()))
@@ -81,6 +87,12 @@ def command(
         warn("these came after the list was printed, and were erased too:")
         _show(rows(late))
     _summarize(receipt, 0 if is_accepted else len(lookalikes))
+
+
+def _repeat_receipt(receipt: Receipt, output: Output) -> None:
+    if output == "json":
+        print_json(msgspec.to_builtins(receipt))
+    warn(str(AlreadyErased(receipt.person, receipt.erased_at)))
 
 
 def _row(face: Face, distance: float | None, metric: str) -> dict[str, Any]:

@@ -4,11 +4,13 @@ import click
 from msgspec.structs import asdict
 
 from faceleaf.cli.options import with_settings
-from faceleaf.cli.output import Output, output_options, print_rows, progress_bar
+from faceleaf.cli.output import Output, output_options, print_rows, printable, progress_bar
 from faceleaf.cli.request_options import threshold_options
 from faceleaf.jobs.editing import current_client, label_faces
 from faceleaf.jobs.freshness import current_store
+from faceleaf.jobs.naming import people_like, respelt
 from faceleaf.jobs.thresholds import threshold
+from faceleaf.protocol import fields
 from faceleaf.protocol.replies import Face
 from faceleaf.settings import Settings
 
@@ -62,5 +64,8 @@ def _ask_names(settings: Settings, groups: list[list[Face]]) -> None:
             click.echo(f"\ngroup {number:,} of {len(groups):,}: {len(faces):,} faces")
             print_rows(_COLUMNS, map(asdict, faces[:: -(-len(faces) // _SHOWN_WHEN_ASKING)]), "table")
             if person := click.prompt("name (Enter skips, Ctrl-C stops)", "", show_default=False).strip():
+                for other in respelt([person := fields.nfc(person)], people_like(client, [person])).values():
+                    if click.confirm(printable(f"There is already a {other!r}. Is it them?"), default=True):
+                        person = other
                 label_faces(client, (face.id for face in faces), person)
                 click.echo(f"labelled {len(faces):,} faces")

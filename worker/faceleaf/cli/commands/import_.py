@@ -58,6 +58,9 @@ def command(settings: Settings, paths: tuple[Path, ...], output: Output, **flags
             if importer.counts.stored:
                 click.echo(f"stopped after at least {importer.faces:,} faces; importing again is harmless", err=True)
             raise
+        for kind, spellings in importer.second_spellings().items():
+            for name, other in spellings.items():
+                warn(f"{name!r} is a second {kind} beside {other!r}; they differ only in case, accents or spacing")
 
     bad = ({"file": str(path), "row": row, "cause": cause} for path, (row, cause) in importer.bad)
     if output == "json":

@@ -5,10 +5,11 @@ import click
 from faceleaf.cli.faces import face_ids, report_change
 from faceleaf.cli.file_options import read_zone, tag_option
 from faceleaf.cli.options import with_settings
+from faceleaf.cli.spelling import confirm_list, yes_option
 from faceleaf.files import Reading
 from faceleaf.files.cells import read_time
 from faceleaf.jobs.editing import current_client, update_faces
-from faceleaf.protocol.events import UPDATABLE, read_event
+from faceleaf.protocol.events import UPDATABLE, WATCHLIST_TAG, read_event
 from faceleaf.settings import Settings
 
 
@@ -21,8 +22,9 @@ from faceleaf.settings import Settings
 @click.option("--expires-at", metavar="TIME", help="When to delete the face.")
 @click.option("--timezone", metavar="ZONE", help="Time zone for times that name none, such as UTC or Europe/Paris.")
 @click.option("--clear", type=click.Choice(UPDATABLE), multiple=True, help="Remove this field. Repeatable.")
+@yes_option
 @with_settings
-def command(settings: Settings, ids: tuple[str, ...], timezone: str | None, **flags: Any) -> None:
+def command(settings: Settings, ids: tuple[str, ...], timezone: str | None, yes: bool, **flags: Any) -> None:
     """Change some fields of stored faces, and wait until that has taken effect. Other fields stay as they are.
 
     \b
@@ -34,4 +36,5 @@ def command(settings: Settings, ids: tuple[str, ...], timezone: str | None, **fl
         changes[name] = read_time(changes[name], name, Reading(timezone=read_zone(timezone)))
     read_event({"op": "update", "id": ids[0], **changes})
     with current_client(settings) as client:
+        confirm_list(client, changes.get("tags", {}).get(WATCHLIST_TAG), yes)
         report_change(update_faces(client, ids, changes), "updated")

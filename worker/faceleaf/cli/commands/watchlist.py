@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from typing import Any
 
 import click
@@ -8,8 +9,11 @@ from msgspec.structs import asdict
 from faceleaf.cli.faces import report_change
 from faceleaf.cli.options import with_settings
 from faceleaf.cli.output import Output, output_options, print_rows, printable
+from faceleaf.cli.spelling import confirm_list, yes_option
 from faceleaf.client import Client
 from faceleaf.jobs import editing
+from faceleaf.protocol import fields
+from faceleaf.protocol.replies import Watched
 from faceleaf.settings import Settings
 
 _LISTINGS_IN_FLIGHT = 16
@@ -34,8 +38,9 @@ def command() -> None:
 @_names
 @click.option("--list", "watchlist", default="default", show_default=True, help="Name of the list, shown in alerts.")
 @_are_ids
+@yes_option
 @with_settings
-def add(settings: Settings, names: tuple[str, ...], watchlist: str, are_ids: bool) -> None:
+def add(settings: Settings, names: tuple[str, ...], watchlist: str, are_ids: bool, yes: bool) -> None:
     """Put people on a watchlist, and wait until that has taken effect. It covers their future faces too.
 
     \b
@@ -45,6 +50,7 @@ def add(settings: Settings, names: tuple[str, ...], watchlist: str, are_ids: boo
     """
     done = f"put on the list {watchlist}"
     with editing.current_client(settings) as client:
+        confirm_list(client, watchlist, yes)
         if are_ids:
             report_change(editing.watch_faces(client, names, watchlist), done)
         else:
@@ -74,7 +80,23 @@ def remove(settings: Settings, names: tuple[str, ...], watchlist: str | None, ar
 @command.command()
 @output_options
 @with_settings
-def show(settings: Settings, output: Output) -> None:
+def lists(settings: Settings, output: Output) -> None:
+    """List each watchlist's name and size. The size counts its people, and its faces without a name.
+
+    \b
+    Example:
+      faceleaf watchlist lists
+    """
+    with editing.current_client(settings) as client:
+        print_rows(("name", "size"), map(asdict, client.lists()), output)
+
+
+@command.command()
+@click.option("--list", "watchlist", help="Only this list.")
+@click.option("--query", metavar="TEXT", help="Only names with words that start so, whatever their case or accents.")
+@output_options
+@with_settings
+def show(settings: Settings, watchlist: str | None, query: str | None, output: Output) -> None:
     """List who is watched, with a row for each list and face. A person without a face has a row with no id.
 
     \b
@@ -82,7 +104,9 @@ def show(settings: Settings, output: Output) -> None:
       faceleaf watchlist show --csv
     """
     with editing.current_client(settings) as client:
-        rows = sorted(_rows(client), key=lambda row: (row["watchlist"], row["person"] or "", row["id"] or ""))
+        found = _rows(client, client.watchlists(watchlist=watchlist, query=query))
+        wanted = (row for row in found if watchlist is None or row["watchlist"] == fields.nfc(watchlist))
+        rows = sorted(wanted, key=itemgetter("watchlist"))
     print_rows(("watchlist", "person", "id", "expires_at", "ref"), rows, output)
 
 
@@ -90,8 +114,7 @@ def _report(done: str, people: tuple[str, ...], faces: int) -> None:
     click.echo(printable(f"{done}: {', '.join(dict.fromkeys(people))}; their faces: {faces:,}"))
 
 
-def _rows(client: Client) -> Iterator[dict[str, Any]]:
-    watched = client.watchlists()
+def _rows(client: Client, watched: list[Watched]) -> Iterator[dict[str, Any]]:
     for face, _ in client.stored(each.id for each in watched if each.person is None and each.id).values():
         yield from (asdict(face) | {"watchlist": name} for name in face.watchlists)
     people = {each.person: each.watchlists for each in watched if each.person is not None}

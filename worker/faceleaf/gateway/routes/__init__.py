@@ -1,6 +1,6 @@
 """The endpoints. Importing a module declares its own."""
 
 from faceleaf.gateway.endpoints import ENDPOINTS
-from faceleaf.gateway.routes import events, feeds, people, pictures, rules, search, service, visitors
+from faceleaf.gateway.routes import events, feeds, people, pictures, rules, search, service, visitors, visits
 
-__all__ = ["ENDPOINTS", "events", "feeds", "people", "pictures", "rules", "search", "service", "visitors"]
+__all__ = ["ENDPOINTS", "events", "feeds", "people", "pictures", "rules", "search", "service", "visitors", "visits"]

@@ -13,7 +13,7 @@ from faceleaf.gateway.audit import Act, acts_of
 from faceleaf.gateway.bodies import Uploaded
 from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint, merged
 from faceleaf.gateway.keys import Key, now_ms
-from faceleaf.gateway.photos import Enrolled
+from faceleaf.gateway.photos import Enrolled, EnrolmentOrder
 from faceleaf.protocol import codec, fields
 from faceleaf.protocol.events import KINDS, Refused, Upsert, check_records
 from faceleaf.protocol.gallery import GallerySettings
@@ -42,6 +42,7 @@ class SightingForm(Fields):
 class EnrollForm(Fields):
     person: str
     readmit: bool = False
+    confirm: bool = False
 
 
 class _Judged(NamedTuple):
@@ -106,16 +107,22 @@ async def enroll(call: Call, body: Uploaded[EnrollForm]) -> Enrolled:
 
     `notes` names each photo that was left out, with the cause. `readmit` needs `manage`, and so does giving another
     name to a face that another sender stored.
+
+    Unless `confirm` is true, the answer is 409 if a photo is stored as somebody else, or if the name is in use and a
+    photo matches none of that person's faces.
     """
     form, uploads = body
     person, detail = fields.name(form.person, "person"), {"photos": str(len(uploads))}
     if form.readmit:
         permissions.require(call.sender.key, "`readmit`")
         detail["readmit"] = "true"
+    if form.confirm:
+        detail["confirm"] = "true"
     await call.gallery.relay.ask({"op": "describe"}, Description)  # with no worker, hold up no other photo
     await call.audit(Act("enroll", [person], detail=detail))
-    settings, gateway_key = call.gallery.connection_settings, permissions.confined_name(call.sender.key)
-    return await call.gateway.photos.enroll(uploads, settings, person, form.readmit, gateway_key)
+    key = call.sender.key
+    order = EnrolmentOrder(person, form.readmit, form.confirm, permissions.confined_name(key), key.has("search"))
+    return await call.gateway.photos.enroll(uploads, call.gallery.connection_settings, order)
 
 
 async def _sightings_in_photo(call: Call, sent: Uploaded[SightingForm]) -> bytes:

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from faceleaf.client import Client
 from faceleaf.gateway.audit import Act, acts_of
-from faceleaf.gateway.endpoints import GALLERY, Call, Fields, Limit, endpoint, json_response
+from faceleaf.gateway.endpoints import GALLERY, Call, Fields, Limit, endpoint
 from faceleaf.jobs import editing, erasure
-from faceleaf.jobs.person_export import PersonData, collect_person
+from faceleaf.jobs.person_export import PersonData, PersonExport
 from faceleaf.protocol import events, fields
-from faceleaf.protocol.replies import Face, ListsPage, PeoplePage, WatchedPage
+from faceleaf.protocol.replies import Face, FacesPage, ListsPage, PeoplePage, WatchedPage
 
 
 class ListingQuery(Fields):
@@ -39,7 +39,7 @@ class PersonQuery(Fields):
 
 class FacesQuery(PersonQuery):
     limit: Limit = 100
-    cursor: Annotated[str, Meta(pattern=r"^[0-9]{1,9}$")] | None = None
+    cursor: str | None = None
 
 
 class RenameRequest(Fields):
@@ -122,21 +122,20 @@ async def list_watchlists(call: Call, query: ListsQuery) -> ListsPage:
 @endpoint("GET", f"{GALLERY}/person")
 async def get_person(call: Call, query: FacesQuery) -> PersonPage:
     """A person's watchlists, and their faces in pages, newest first. /alerts with `person` gives their alerts."""
-    faces, watchlists = await call.read(lambda client: editing.require_person(client, query.name))
-    faces.sort(key=lambda face: -(face.seen_at or 0))
-    end = (first := int(query.cursor or 0)) + query.limit
+    person, after = await call.read(lambda client: (editing.require_person(client, query.name), client.flush()))
+    request = {"op": "faces", "person": query.name, "limit": query.limit, "cursor": query.cursor, "after": after}
+    page = await call.gallery.relay.ask(request, FacesPage)
     await call.audit(Act("view_person", [query.name]))
-    return PersonPage(query.name, watchlists, len(faces), faces[first:end], str(end) if end < len(faces) else None)
+    return PersonPage(query.name, person.watchlists, page.total, page.faces, page.cursor)
 
 
 @endpoint("GET", f"{GALLERY}/person/export", answer=PersonData)
 async def export_person(call: Call, query: PersonQuery) -> Response:
     """All that is stored about a person, with vectors and pictures, as a download."""
-    name = query.name
+    export = await call.run(lambda client: PersonExport(client, query.name))
+    await call.audit(Act("export", [query.name]))
     download = {"Content-Disposition": 'attachment; filename="person.json"'}
-    response = await call.run(lambda client: json_response(collect_person(client, name), headers=download))
-    await call.audit(Act("export", [name]))
-    return response
+    return StreamingResponse(export, headers=download, media_type="application/json")
 
 
 @endpoint("POST", f"{GALLERY}/person/rename")
@@ -168,10 +167,11 @@ async def preview_erasure(call: Call, query: PersonQuery) -> ErasurePreview:
     name = query.name
 
     def look(client: Client) -> ErasurePreview:
-        faces, watchlists = editing.require_person(client, name)
+        found = erasure.subject(client, name)
         threshold = client.describe().max_distance
         similar = [] if threshold is None else erasure.find_lookalikes(client, name, threshold)
-        return ErasurePreview(name, len(faces), watchlists, threshold is not None, [SimilarFace(*at) for at in similar])
+        lookalikes = [SimilarFace(*each) for each in similar]
+        return ErasurePreview(name, found.faces, found.watchlists, threshold is not None, lookalikes)
 
     preview = await call.run(look)
     await call.audit(Act("view_person", [name], [each.face.id for each in preview.similar], {"for": "erasure"}))
@@ -180,12 +180,15 @@ async def preview_erasure(call: Call, query: PersonQuery) -> ErasurePreview:
 
 @endpoint("POST", f"{GALLERY}/person/erase")
 async def erase_person(call: Call, body: EraseRequest) -> erasure.Receipt:
-    """Erase a person, and those faces in `similar` that are still unnamed. The receipt comes once they are gone."""
+    """Erase a person, and those faces in `similar` that are still unnamed. The receipt comes once they are gone.
+
+    Safe to repeat: the receipt then has `already_erased`, and says when that was.
+    """
     person, similar = fields.name(body.person, "person"), [fields.face_id(each, "similar") for each in body.similar]
     await call.audit(Act("erase", [person], similar))
     return await call.run(lambda client: erasure.erase_person(client, person, similar))
 
 
 async def _watches(call: Call, person: str) -> Watches:
-    _, watchlists = await call.read(lambda client: editing.find_person(client, person))
-    return Watches(fields.nfc(person), watchlists)
+    found = await call.read(lambda client: client.person(person))
+    return Watches(found.person, found.watchlists)

@@ -12,6 +12,7 @@ from faceleaf.gateway import grouping
 from faceleaf.gateway.audit import Act
 from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint
 from faceleaf.jobs.editing import label_faces
+from faceleaf.jobs.naming import require_likeness
 from faceleaf.protocol import fields
 from faceleaf.protocol.replies import Face, Match
 
@@ -29,6 +30,7 @@ class VisitorsQuery(Fields):
 class NameRequest(Fields):
     ids: list[str]
     person: str
+    confirm: bool = False
 
 
 class Group(Struct):
@@ -85,15 +87,20 @@ async def list_visitors(call: Call, query: VisitorsQuery) -> Visitors:
 
 @endpoint("POST", f"{GALLERY}/visitors/name")
 async def name_visitors(call: Call, body: NameRequest) -> Named:
-    """Give a name to those of these faces that have no other."""
+    """Give a name to those of these faces that have no other.
+
+    If the name is in use and none of the faces matches that person, the answer is 409 unless `confirm` is true.
+    """
     person, ids = fields.name(body.person, "person"), [fields.face_id(each, "ids") for each in body.ids]
 
     def label(client: Client) -> Named:
         free = [face.id for face, _ in client.stored(ids).values() if face.person in (None, person)]
+        if not body.confirm:
+            require_likeness(client, free, person)
         labelled = set(label_faces(client, free, person).ids)
         return Named(len(labelled), [each for each in ids if each not in labelled])
 
-    await call.audit(Act("label", [person], ids))
+    await call.audit(Act("label", [person], ids, {"confirm": "true"} if body.confirm else {}))
     return await call.run(label)
 
 
