@@ -15,6 +15,7 @@ _SECTIONS = {
     "feeds": "Alerts, rejections and the audit log",
     "people": "People",
     "rules": "Alert rules",
+    "visits": "Visits",
     "visitors": "Unknown visitors",
     "pictures": "Pictures",
     "service": "Galleries, sessions and probes",

@@ -132,9 +132,10 @@ def test_an_erasure_completes_while_the_persons_frames_expire(gallery, client, m
 
 
 def test_a_person_with_many_faces_is_exported_in_little_memory_and_erased_without_a_search_for_each(
-    gallery, client, tmp_path
+    gallery, client, tmp_path, monkeypatch
 ):
-    lookalike, *own = frames(12_001)
+    monkeypatch.setattr("faceleaf.store.people._PAGE", 64)
+    lookalike, *own = frames(3001)
     store(client, "Many", own, person="Many")
     store(client, "like-many", [lookalike])
     tracemalloc.start()
@@ -143,12 +144,12 @@ def test_a_person_with_many_faces_is_exported_in_little_memory_and_erased_withou
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < path.stat().st_size * 0.75
+    assert peak < path.stat().st_size / 2
     assert len({face["id"] for face in collect_person(client, "Many").faces}) == len(own)
 
     before = gallery.workers[0].metric("faceleaf_requests_total", outcome="ok")
     assert len(as_json(gallery, "erase", "Many", "--similar", "--yes")["faces"]) == len(own) + 1
-    assert gallery.workers[0].metric("faceleaf_requests_total", outcome="ok") - before < len(own) / 50
+    assert gallery.workers[0].metric("faceleaf_requests_total", outcome="ok") - before < len(own) / 20
 
 
 def test_an_erasure_that_is_sent_again_says_when_it_was_done(gallery, client):

@@ -85,7 +85,7 @@ def test_visits_are_found_by_photo(api, key):
     api.post("enroll", key.manage, **form([photo_of(7, 0)], person="Photo Gil"))
     (face,) = api.get("person", key.manage, name="Photo Gil")["faces"]
     api.post("events", key.manage, {"op": "update", "id": face["id"], "camera": "gate", "seen_at": 10**12})
-    found = api.post("visits", key.search, **form([photo_of(7, 1)], camera="gate"))
+    found = api.post("visits", key.search, **form([photo_of(7, 1)], camera="gate", min_similarity="0.3"))
     assert ([visit["id"] for visit in found["visits"]], found["total"], len(found["box"])) == ([face["id"]], 1, 4)
     assert api.call("POST", "visits", key.search, **form([photo_of(7, 1)], face="9")).status == 400
 

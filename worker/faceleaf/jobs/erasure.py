@@ -91,7 +91,7 @@ def faces_to_erase(client: Client, person: str, similar: Iterable[str] = ()) -> 
 def erase_person(client: Client, person: str, similar: Sequence[str] = (), seen: Person | None = None) -> Receipt:
     """Returns once the faces are gone. Of the ids in `similar`, only faces that are still unnamed go. Safe to repeat.
 
-    `seen` is what `subject` gave a moment ago. With it, the erasure goes ahead although the last face has expired since.
+    `seen` is what `subject` gave a moment ago. With it, the erasure goes ahead even if the last face has expired.
     """
     name, faces = fields.name(person, "person"), faces_to_erase(client, person, similar)
     try:

@@ -20,8 +20,8 @@ def respelt(given: Iterable[str], known: Collection[str]) -> dict[str, str]:
 def people_like(client: Client, names: Collection[str]) -> set[str]:
     """Has everybody, with a face or only a watch, who is spelt like one of these names. It may have others too."""
     likes: Iterable[str | None] = names if len(names) <= _NAMES_ASKED_SINGLY else [None]
-    found = (each.person for like in likes for each in (*client.people(like=like), *client.watchlists(like=like)))
-    return {name for name in found if name is not None}
+    people = {each.person for like in likes for each in client.people(like=like)}
+    return people | {each.person for like in likes for each in client.watchlists(like=like) if each.person}
 
 
 def list_names(client: Client) -> set[str]:
