@@ -231,7 +231,7 @@ def test_erase_lists_what_it_removes_and_offers_similar_faces(gallery, client):
         assert "s3://unnamed" in result.stderr
         assert [f"s3://{name}" in result.stdout for name in ("own", "unnamed", "twin")] == [True, not left, False]
         assert sorted(gallery.stored().keys() & {"own", "unnamed", "twin"}) == ["twin", *left]
-    assert "no face has the name 'Eve'" in gallery.run("erase", "Eve", status=1).stderr
+    assert "'Eve' was erased at" in gallery.run("erase", "Eve").stderr
 
 
 def test_a_face_goes_at_its_expiry(gallery, client):
