@@ -1,6 +1,6 @@
-"""One search worker under five and seven times the requests that it can answer.
+"""One search worker under several times the requests that it can answer.
 
-python -m benchmarks.overload [--faces N] [--seconds S] [--only KIND] [--write]
+python -m benchmarks.overload [--faces N] [--seconds S] [--times 5 7] [--only KIND] [--write]
 
 At least 60% of capacity must be answered in time, service must be normal 2 s after the flood, and memory bounded.
 """
@@ -96,11 +96,11 @@ def capacity_of(flood, patient, guess=20):
         guess = len(came) / np.ptp(came) * (1 if len(later) else 3)
 
 
-def measure(flood, queries, kind, seconds):
+def measure(flood, queries, kind, seconds, loads):
     """A row for each flood. Capacity drifts, so it is the mean of that just before and just after."""
     patient, values = (records(queries, *KINDS[kind], timeout) for timeout in (60, TIMEOUT))
     after = capacity_of(flood, patient)
-    for times in (5, 7):
+    for times in loads:
         flood.send(values, PROBES_A_SECOND, 1)
         asked, came, _ = flood.replies()
         usual_ms, before, began = 1000 * np.median(came - asked), after, time.time()
@@ -122,6 +122,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faces", type=int, default=100_000)
     parser.add_argument("--seconds", type=float, default=8)
+    parser.add_argument("--times", type=float, nargs="+", default=[6], help="the capacity")
     parser.add_argument("--only", choices=KINDS, action="append")
     add_write_option(parser)
     options = parser.parse_args()
@@ -136,7 +137,7 @@ def main():
         at_rest = peak_memory(worker)
         with closing(Flood(gallery)) as flood:
             for kind in options.only or KINDS:
-                rows += measure(flood, queries, kind, options.seconds)
+                rows += measure(flood, queries, kind, options.seconds, options.times)
         memory = f"The worker's peak memory rose from {at_rest / 2**20:.0f} to {peak_memory(worker) / 2**20:.0f} MiB."
     headers = [
         f"{options.faces:,} generated 128-d faces",

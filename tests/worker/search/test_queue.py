@@ -84,6 +84,15 @@ def test_a_queue_has_room_for_half_a_second_of_work_within_its_bounds(seconds_a_
     assert queue.room / 2**20 == pytest.approx(mib - 1, abs=0.01)
 
 
+def test_a_patient_job_gets_its_turn_while_impatient_ones_keep_the_worker_busy():
+    queue, answered = DeadlineQueue(RequestMemory()), []
+    queue.add([patient := job(0, 60), job(0, 5)], 0)
+    for now in range(60):
+        queue.add([job(now, 5)], now)
+        answered += queue.take(1, now)[0]
+    assert patient in answered
+
+
 def test_only_a_job_that_has_started_gets_more_time_when_it_is_put_back():
     queue, jobs = DeadlineQueue(RequestMemory()), [job(0, 10), job(0, 10)]
     queue.add(jobs, 0)

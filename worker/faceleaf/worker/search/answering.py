@@ -47,7 +47,7 @@ class Answerer:
         """Answers one batch of long jobs' requests, from the first job on."""
         settings, replica, first = self._gallery.metadata.settings, self._gallery.replica, jobs[0]
         check_vectors([job for job in jobs if not job.has_started], settings)
-        if replica and not replica.index.keeps_vectors:
+        if replica and not replica.index.keeps_vectors:  # one job's scans then share one reading of Redis
             requests = islice(first.open.items(), BATCH_COST)
             if scans := [at for at, each in requests if isinstance(each, Search) and reads_most_faces(each, settings)]:
                 first.has_started = True

@@ -23,7 +23,7 @@ class Job(Struct, eq=False, gc=False):
     is_array: bool = False
     answer_by: float = 0.0  # the last moment at which a reply reaches the least patient caller
     abandoned_at: float = 0.0  # nobody waits any more
-    start_by: float = 0.0  # if it is still in a queue then, it is refused
+    start_by: float = 0.0  # if it has not started by then, it is refused
     cost: int = 0  # roughly, in plain searches
     has_started: bool = False  # it is a long job, and some of its requests are answered
     sets_freshness: bool = False  # a request has `after` or `max_staleness_ms`

@@ -1,4 +1,4 @@
-"""The queue in which jobs wait for their turn. It is all that orders work under overload."""
+"""The queue in which jobs wait for their turn."""
 
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
@@ -20,7 +20,7 @@ _NO_TIME = Failure.of(Overloaded("the request's time ran out behind others; rais
 
 
 class DeadlineQueue:
-    """Gives out jobs with the earliest deadline first. Whoever adds jobs must keep within its room."""
+    """Gives out jobs in the order of their deadlines to start. Whoever adds jobs must keep within its room."""
 
     def __init__(self, memory: RequestMemory) -> None:
         self.memory = Allowance(memory)
@@ -53,14 +53,12 @@ class DeadlineQueue:
     def add(self, jobs: Sequence[Job], now: float) -> None:
         for job in jobs:
             job.start_by = now + _START_WITHIN * (job.answer_by - now)
-            heappush(self._heap, (job.answer_by, next(self._arrivals), job))
+            heappush(self._heap, (job.start_by, next(self._arrivals), job))
         self.memory.add(sum([job.held_bytes for job in jobs]))
 
     def put_back(self, job: Job) -> None:
-        """It goes before others with the same deadline. If it has started, it may go on until then."""
-        if job.has_started:
-            job.start_by = job.answer_by
-        heappush(self._heap, (job.answer_by, -next(self._arrivals), job))
+        """The job gets its old place again."""
+        heappush(self._heap, (job.start_by, -next(self._arrivals), job))
         self.memory.add(job.held_bytes)
 
     def take(self, cost: int, now: float) -> tuple[list[Job], list[Job]]:
@@ -69,7 +67,7 @@ class DeadlineQueue:
         late: list[Job] = []
         while self._heap and cost > 0 and len(late) < _MOST_LATE:
             job = heappop(self._heap)[2]
-            if now < job.start_by:
+            if now < (job.answer_by if job.has_started else job.start_by):
                 taken.append(job)
                 cost -= job.cost
             else:

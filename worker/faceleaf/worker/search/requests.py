@@ -70,7 +70,8 @@ class RequestHandler(Handler):
         turn_ends = queued_at + max(_TURN_SECONDS, 2 * (queued_at - now))
         while queue and (now := time.monotonic()) < turn_ends:
             # 5. Take the most urgent batch. A job that has waited too long is refused as `overloaded`.
-            batch, late = queue.take(min(max(BATCH_COST, queue.cost_within(_TURN_SECONDS)), LONG_SCAN), now)
+            cost = max(BATCH_COST, min(queue.cost_within(_TURN_SECONDS), LONG_SCAN))
+            batch, late = queue.take(cost, now)
             # 6. Search the replica.
             answerer.answer(batch)
             # 7. Reply.
