@@ -78,6 +78,20 @@ services:
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as http; http.urlopen('http://127.0.0.1:8464/readyz')"]
 
+  # Started only with `--profile cameras`, once cameras/cameras.toml names yours.
+  cameras:
+    <<: *faceleaf
+    image: faceleaf:cameras
+    profiles: [cameras]
+    command: [cameras, run, /etc/faceleaf/cameras.toml]
+    volumes: ["kernels:/var/cache/faceleaf", "./cameras:/etc/faceleaf:ro"]
+    environment:
+      FACELEAF_KAFKA: kafka:19092
+      FACELEAF_GALLERY: ${FACELEAF_GALLERY:-faces}
+      CAMERA_PASSWORD: ${CAMERA_PASSWORD:-}
+    deploy: {replicas: 1}
+    healthcheck: {disable: true} # it listens on no port; its heartbeats tell the workers how it is
+
   prometheus:
     <<: *service
     image: prom/prometheus:v3.5.0

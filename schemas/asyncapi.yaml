@@ -45,7 +45,7 @@ channels:
       rejection: {$ref: "#/components/messages/rejection"}
   sightings:
     address: "{gallery}.sightings"
-    description: Faces to check against the watchlists.
+    description: Faces to check against the watchlists, and cameras' heartbeats.
     parameters:
       gallery: {$ref: "#/components/parameters/gallery"}
     messages:

@@ -17,6 +17,7 @@ _SECTIONS = {
     "rules": "Alert rules",
     "visits": "Visits",
     "visitors": "Unknown visitors",
+    "cameras": "Cameras",
     "pictures": "Pictures",
     "service": "Galleries, sessions and probes",
 }

@@ -252,6 +252,10 @@ def alerts():
     yield graph("Checked while behind", "Each is checked again once its worker has caught up.", "ops", behind).min(0)
     failures = {"retried: {{part}}": rate("errors_total", "part"), "replies dropped": rate("replies_dropped_total")}
     yield graph("Failures", "Of Kafka or Redis, and replies that could not be sent.", "ops", failures).min(0)
+    up = {"{{camera}}": highest("camera_up", "camera")}
+    yield graph("Cameras up", "0 while a camera is down or silent. A stopped one is not shown.", "short", up, span=12)
+    lag = {"{{camera}}": highest("camera_lag_seconds", "camera")}
+    yield graph("Camera lag", "From a frame's capture until it has been examined.", "s", lag, span=12).min(0)
     waiting = {"{{destination}}": highest("destination_backlog", "destination")}
     yield graph("Undelivered alerts", "Alerts that wait for each webhook and notification.", "short", waiting, span=24)
 

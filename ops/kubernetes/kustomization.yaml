@@ -1,11 +1,11 @@
 # Workers and gateways: Kafka and Redis are yours. docs/containers.md has the steps.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-# For a gallery in slices, name slices.yaml in place of search.yaml.
+# For a gallery in slices, name slices.yaml in place of search.yaml. For cameras, add cameras.yaml.
 resources: [ingest.yaml, search.yaml, gateway.yaml]
 patches:
   - path: worker.yaml
-    target: {kind: Deployment, labelSelector: app.kubernetes.io/component!=gateway}
+    target: {kind: Deployment, labelSelector: "app.kubernetes.io/component notin (gateway,cameras)"}
   # Behind an ingress that ends TLS:
   # - path: behind-ingress.yaml
 labels:

@@ -129,6 +129,23 @@ groups:
           summary: 10% of the watchlist alerts of {{ $labels.gallery }} take over {{ $value | humanizeDuration }}.
           runbook_url: docs/runbooks.md#late-alerts
 
+      # A camera that was stopped on purpose has no series. With the 30 s that make one silent, this fires in a minute.
+      - alert: FaceleafCameraDown
+        expr: max by (gallery, camera) (faceleaf_camera_up) == 0
+        for: 15s
+        labels: {severity: critical}
+        annotations:
+          summary: The camera {{ $labels.camera }} of {{ $labels.gallery }} is down or silent.
+          runbook_url: docs/runbooks.md#a-camera-is-down-or-lagging
+
+      - alert: FaceleafCameraLagging
+        expr: max by (gallery, camera) (faceleaf_camera_lag_seconds) > 3
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: The camera {{ $labels.camera }} of {{ $labels.gallery }} is {{ $value | humanizeDuration }} late.
+          runbook_url: docs/runbooks.md#a-camera-is-down-or-lagging
+
       - alert: FaceleafDeliveryStuck
         expr: max by (gallery, destination) (faceleaf_destination_up) == 0
         for: 1m

@@ -262,6 +262,30 @@ tests:
       - {eval_time: 270m, expr: *IdentificationDrop, exp_samples: *faces}
       - {eval_time: 340m, expr: *IdentificationDrop}
 
+  - name: CameraDown
+    interval: 1m
+    input_series:
+      - {series: 'faceleaf_camera_up{gallery="faces", camera="door"}', values: 1x9 0x9 1x20}
+      # One camera is stopped on purpose, and a worker that is cut off from Redis has no reading of another.
+      - {series: 'faceleaf_camera_up{gallery="other", camera="door"}', values: 1x9 stale}
+      - {series: 'faceleaf_camera_up{gallery="other", camera="yard"}', values: 1x9 NaN NaN NaN NaN}
+    promql_expr_test:
+      - eval_time: 9m
+        expr: &CameraDown count by (gallery) (ALERTS{alertname="FaceleafCameraDown", alertstate="firing"})
+      - {eval_time: 11m, expr: *CameraDown, exp_samples: *faces}
+      - {eval_time: 21m, expr: *CameraDown}
+
+  - name: CameraLagging
+    interval: 1m
+    input_series:
+      - {series: 'faceleaf_camera_lag_seconds{gallery="faces", camera="door"}', values: 0.1x9 5x9 0.1x20}
+      - {series: 'faceleaf_camera_lag_seconds{gallery="other", camera="door"}', values: 1x40}
+    promql_expr_test:
+      - eval_time: 9m
+        expr: &CameraLagging count by (gallery) (ALERTS{alertname="FaceleafCameraLagging", alertstate="firing"})
+      - {eval_time: 12m, expr: *CameraLagging, exp_samples: *faces}
+      - {eval_time: 21m, expr: *CameraLagging}
+
   - name: DeliveryStuck
     interval: 1m
     input_series:

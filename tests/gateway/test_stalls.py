@@ -14,6 +14,7 @@ from faceleaf.errors import Overloaded, Timeout
 from faceleaf.gateway import limits
 from faceleaf.gateway.keys import revoke_key
 from faceleaf.gateway.photos import Photos, PhotoSetup, Upload
+from faceleaf.vision import ModelChoice
 from tests.gateway.harness import STREAM, GatewayProcess, add_key
 from tests.harness import freeze, wait_for
 
@@ -96,5 +97,5 @@ def test_a_stuck_photo_process_is_killed_and_replaced(models_folder, tmp_path, m
         assert await read(photos) == []
         wait_for(lambda: process.exitcode == -signal.SIGKILL)
 
-    with closing(Photos(PhotoSetup(models_folder))) as photos:
+    with closing(Photos(PhotoSetup(ModelChoice(models_folder)))) as photos:
         asyncio.run(get_stuck(photos))

@@ -26,7 +26,7 @@ def compile_modules():
 if __name__ == "__main__":
     with ThreadPoolExecutor() as pool:
         fetches = pool.map(fetch, [KafkaServer, RedisServer])
-        programs = pool.map(program, ["mosquitto", "nginx"])
+        programs = pool.map(program, ["mediamtx", "mosquitto", "nginx"])
         pool.submit(compile_modules)
         warm_up()
         train_index(random_faces(3000, 32), "cosine")

@@ -12,6 +12,7 @@ _LONGEST = (
     "tests/packaging/",
     "tests/faults/test_cluster.py",
     "tests/vision/test_commands.py",
+    "tests/vision/test_service.py",
     "tests/index/test_recall.py",
     "tests/gateway/api/",
     "tests/security/test_locked_servers.py",

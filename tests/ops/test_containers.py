@@ -1,5 +1,6 @@
 """The Dockerfile, the Compose file and the Kubernetes manifests, as far as they can be checked without an engine."""
 
+import configparser
 import json
 import os
 import re
@@ -12,7 +13,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from faceleaf.cli.commands import gateway, serve
+from faceleaf.cli.commands import cameras, gateway, serve
 from faceleaf.errors import Unavailable
 from faceleaf.gateway.server import Listener, check_listener
 from faceleaf.local import RedisServer, program
@@ -189,3 +190,22 @@ def test_the_manifests_for_slices_and_many_galleries(tmp_path, monkeypatch):
             options = serve_options(monkeypatch, container["args"], variables)
             served.append((options["slice"], options["galleries"], container["readinessProbe"]["httpGet"]["path"]))
     assert served == [("1/2", "site-*", "/readyz"), ("2/2", "site-*", "/readyz")]
+
+
+def test_each_way_to_run_cameras_names_their_file(tmp_path):
+    folder = shutil.copytree(OPS / "kubernetes", tmp_path / "kubernetes")
+    settings = folder / "kustomization.yaml"
+    settings.write_text(settings.read_text().replace("[ingest.yaml,", "[cameras.yaml, ingest.yaml,"))
+    built = yaml.safe_load_all(run(program("kustomize", "kustomize>=5"), "build", folder))
+    (deployment,) = (each for each in built if each["metadata"]["name"] == "faceleaf-cameras")
+    kubernetes_validate.validate(deployment, OLDEST_KUBERNETES, strict=True)
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]  # and so not patched as a worker
+    service = json.loads(compose_config(PASSWORDS | {"COMPOSE_PROFILES": "cameras"}).stdout)["services"]["cameras"]
+    unit = configparser.ConfigParser()
+    unit.read(OPS / "cameras/faceleaf-cameras.service")
+    for arguments in (container["args"], service["command"], unit["Service"]["ExecStart"].split()[1:]):
+        assert arguments[:2] == ["cameras", "run"]
+        given = [argument.replace("/etc/faceleaf", str(OPS / "cameras")) for argument in arguments[2:]]
+        assert cameras.run.make_context("run", given).params["file"].is_file()
+    assert "/etc/faceleaf" in [mount["mountPath"] for mount in container["volumeMounts"]]
+    assert (str(OPS / "cameras"), "/etc/faceleaf") in [(each["source"], each["target"]) for each in service["volumes"]]

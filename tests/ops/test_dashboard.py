@@ -15,7 +15,8 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
 from faceleaf.local import Child, free_port, program
-from faceleaf.store import Store, destinations
+from faceleaf.protocol.cameras import Heartbeat
+from faceleaf.store import Store, cameras, destinations
 from faceleaf.telemetry import metrics
 from ops.grafana import dashboard
 from tests.harness import random_faces, wait_for
@@ -77,6 +78,8 @@ class Prometheus(Child):
 def prometheus(new_module_gallery, tmp_path_factory):
     gallery = new_module_gallery().create(partitions=2, max_distance=0.5, calibrated_faces=100)
     destinations.write(Store.open(gallery.settings), destinations.DestinationReport("desk", time.time(), {0: 0}))
+    ahead = round(time.time() + 3600) * 1000  # so that the camera stays up however long the tests take
+    cameras.record(gallery.store(), {"door": (ahead, Heartbeat("door", "up", lag_ms=80))})
     workers = [gallery.serve(wait=False) for _ in range(2)]
     for worker in workers:
         worker.wait_ready()
@@ -196,6 +199,7 @@ def test_no_label_comes_from_a_message(prometheus):
             "quantile",
             "rule",
             "destination",
+            "camera",  # of heartbeats alone, and bounded
             "le",
         }
         assert USERS_TEXT not in page

@@ -13,7 +13,7 @@ from referencing.jsonschema import DRAFT7
 from faceleaf import limits
 from faceleaf.admin.topics import plans
 from faceleaf.errors import BY_CODE, BadInput
-from faceleaf.protocol import alerts, codec, events, replies, requests, vectors
+from faceleaf.protocol import alerts, cameras, codec, events, replies, requests, vectors
 from tests.protocol.contract import ASYNCAPI, ENCODINGS, FOLDER, REGISTRY, SCHEMAS, decode, golden, validator
 
 KINDS = list(ASYNCAPI["components"]["messages"])
@@ -22,6 +22,7 @@ RECEIVED = {
     **{f"event.json#/definitions/{op}": kind for op, kind in events.KINDS.items()},
     **{f"request.json#/definitions/{op}": kind for op, kind in requests.KINDS.items()},
     "request.json#/definitions/filter": requests.Filter,
+    "sighting.json#/definitions/heartbeat": cameras.Heartbeat,
 }
 SENT = {
     "common.json#/definitions/match": replies.Match,

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -15,6 +16,7 @@ from PIL import ExifTags, Image
 
 from faceleaf.cli.photo_options import PhotoOptions
 from faceleaf.local import Child
+from faceleaf.vision import ModelChoice
 from faceleaf.vision.detector import SIDE
 from tests.harness import wait_for
 from tests.harness.worker import FACELEAF
@@ -45,11 +47,11 @@ def named(gallery, messages):
 
 
 def sent_by(gallery, camera, topic):
-    return [message for message in gallery.messages(topic) if message.get("camera") == camera]
+    return [message for message in gallery.messages(topic) if message.get("camera") == camera and "id" in message]
 
 
 def test_the_fifth_photo_names_the_right_person(gallery, models_folder):
-    photos, client, right = PhotoOptions(models_folder, None, None), gallery.client(), 0
+    photos, client, right = PhotoOptions(ModelChoice(models_folder)), gallery.client(), 0
     for person in PEOPLE:
         found = {match.person for *_, reply in photos.search(client, photo(person, 4)) for match in reply.matches[:1]}
         right += found == {f"person-{person}"}
@@ -271,7 +273,7 @@ def test_a_camera_names_a_refused_visit_and_goes_on(gallery, tmp_path):
     assert "visits sent: 1; refused: 1" in run.stdout and "below the gallery's minimum of 0.6" in run.stderr
 
 
-def test_a_recording_sends_the_best_frame_of_each_visit(gallery, tmp_path):
+def test_a_recording_sends_each_visit_once_at_its_best_frame(gallery, tmp_path):
     walking = [frame(1, left=20 + 30 * step, blur=blur) for step, blur in enumerate([2, 1.5, 0, 1.5, 2])]
     video = write_video(tmp_path / "Hall 1.AVI", [*walking, *[frame(2, 3)] * 3, *[frame()] * 8, frame(1)])
     arguments = "camera", video, "--send", "both", "--start", "2026-01-01T00:00Z"
@@ -298,18 +300,20 @@ def test_a_stream_that_drops_is_reconnected_and_its_password_is_never_shown(gall
 
             def sightings(count):
                 assert camera.poll() is None, log.read_text()
-                return (sent := sent_by(gallery, address, gallery.topics.sightings)) and len(sent) >= count
+                return len({message["id"] for message in sent_by(gallery, name, gallery.topics.sightings)}) >= count
 
+            name = wait_for(lambda: re.search("watching (.+)", log.read_text()))[1]
             wait_for(lambda: sightings(1), every=0.3)
             stream.drop()
             wait_for(lambda: sightings(2), every=0.3)
             camera.send_signal(signal.SIGTERM)
             assert camera.wait(60) == 0
 
-    sent = sent_by(gallery, address, gallery.topics.sightings)
+    sent = sent_by(gallery, name, gallery.topics.sightings)
     assert set(named(gallery, sent)) == {"person-1", "person-2"}
-    assert len(sent) < 5  # two, unless a stalled machine made a gap
-    assert not sent_by(gallery, address, gallery.topics.events)
+    assert name.startswith(address)
+    assert len({message["id"] for message in sent}) < 5  # two, unless a stalled machine made a gap
+    assert not sent_by(gallery, name, gallery.topics.events)
     assert log.read_text().count("reconnecting") == log.read_text().count("is back") == 1
     assert "hunter2" not in log.read_text() + repr(sent)
 
@@ -318,7 +322,7 @@ def test_a_live_camera_stops_if_every_visit_would_be_refused(new_gallery):
     other = new_gallery().create(dim=128, model="another")  # with no worker to ask
     with serving(Stream(frame(1)).handler()) as address:
         run = other.run("camera", f"http://{address}/", "--max-wait", 0.2, status=1)
-    assert "would refuse every visit" in run.stderr and "'another'" in run.stderr
+    assert "would refuse every visit" in run.stderr and "from another" in run.stderr
     assert "visits sent" not in run.stdout
 
 

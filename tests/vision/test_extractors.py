@@ -5,13 +5,20 @@ import os
 import subprocess
 import sys
 
+import cv2
 import numpy as np
+import onnxruntime
 import pytest
+from onnx import TensorProto, helper
 
-from faceleaf.errors import BadInput, SetupError
-from faceleaf.vision.models import SFACE, YUNET, Models
+from faceleaf.errors import BadInput, FaceleafError, SetupError
+from faceleaf.vision import ModelChoice, NetworkInput
+from faceleaf.vision.extractors import unit
+from faceleaf.vision.models import SFACE, YUNET, Models, load
 from faceleaf.vision.pca import Eigenfaces, grey_pixels
-from tests.vision.scenes import serving
+from faceleaf.vision.photos import read_photo
+from tests.vision.networks import mean_colour, random_features, save_network
+from tests.vision.scenes import photo, serving
 
 FETCH_TWICE = """
 from faceleaf.vision.models import Models
@@ -122,3 +129,77 @@ def test_a_damaged_or_foreign_extractor_is_refused(extractor, tmp_path):
         spoil()
         with pytest.raises(BadInput, match=r"bad\.npz is not an extractor"):
             Eigenfaces.load(bad)
+
+
+def test_the_built_in_models_give_the_vectors_that_opencv_stored(models):
+    yunet, sface = map(str, models.paths())
+    detector, recognizer = (
+        cv2.FaceDetectorYN.create(yunet, "", (250, 250), 0.75),
+        cv2.FaceRecognizerSF.create(sface, ""),
+    )
+    for person in range(5):
+        rows = sorted(detector.detect(read_photo(photo(person)))[1], key=lambda row: row[0])
+        for face, row in zip(models.detector.in_photo(photo(person)), rows, strict=True):
+            assert face.landmarks == pytest.approx(row[4:14:2] + 1j * row[5:14:2], abs=0.01)
+            assert models.sface.embed(face.aligned) == pytest.approx(
+                unit(recognizer.feature(face.aligned)[0]), abs=1e-4
+            )
+
+
+def own(models_folder, path, **choices):
+    return load(ModelChoice(models_folder, path, **choices))[1]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"shape": (1, 160, 160, 3), "axes": (1, 2)},
+        {"shape": (1, 3, 112, 96)},
+        {"shape": ("batch", 3, "height", "width")},
+        {"kind": TensorProto.DOUBLE},
+    ],
+    ids=str,
+)
+def test_any_network_is_fed_as_arcface_unless_told_otherwise(layout, models_folder, tmp_path):
+    network, orange = mean_colour(tmp_path / "own.onnx", **layout), np.full((112, 112, 3), (0, 51, 255), np.uint8)
+    usual = own(models_folder, network)
+    told = own(models_folder, network, takes=NetworkInput("bgr", 0, 255), raw=True)
+    assert usual.embed(orange) == pytest.approx(unit(np.array([1, -0.6, -1])), abs=1e-3)
+    assert told.embed(orange) == pytest.approx([0, 0.2, 1], abs=1e-3)
+    assert usual.dim == 3 and usual.model.startswith("onnx3-") and usual.model != told.model
+    assert own(models_folder, network, name="ours").model == "ours"
+
+
+def test_a_network_gives_what_onnx_runtime_gives_for_its_file(pictures, models_folder, tmp_path):
+    network = random_features(tmp_path / "own.onnx")
+    values = (pictures[:1, ..., ::-1].transpose(0, 3, 1, 2).astype(np.float32) - 127.5) / 127.5
+    ((expected,),) = onnxruntime.InferenceSession(network).run(None, {"face": values})
+    assert own(models_folder, network, raw=True).embed(pictures[0]) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda path: path.write_bytes(b""), "as an ONNX network"),
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "Git LFS pointer"),
+        (lambda path: path.write_bytes(random_features(path).read_bytes()[:500]), "cut short"),
+        (lambda path: mean_colour(path, (1, 128), (1,)), "not a picture"),
+        (lambda path: mean_colour(path, axes=(1,)), "its output has the shape"),
+        (lambda path: mean_colour(path, axes=(1, 2, 3)), "its output has the shape"),
+        (lambda path: mean_colour(path, (8, 3, 112, 112)), "fails on a picture of one face"),
+        (lambda path: save_network(path, [helper.make_node("Add", "ab", ["vector"])], inputs="ab"), "2 inputs"),
+    ],
+)
+def test_a_file_that_is_no_embedding_network_is_refused(make, cause, models_folder, tmp_path):
+    make(tmp_path / "own.onnx")
+    with pytest.raises(FaceleafError, match=rf"own\.onnx.*{cause}"):
+        own(models_folder, tmp_path / "own.onnx")
+
+
+def test_a_detector_is_no_extractor_and_a_provider_must_be_installed(models, models_folder):
+    with pytest.raises(BadInput, match="not a face embedding network"):
+        own(models_folder, models.paths()[0])
+    assert Models(models_folder, "CPU").detector
+    with pytest.raises(SetupError, match=r"no provider abacus here, only .*cpu"):
+        _ = Models(models_folder, "abacus").detector

@@ -5,11 +5,15 @@ import struct
 import zlib
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from faceleaf.errors import BadInput, TooLarge
+from faceleaf.vision.cameras import Zone
+from faceleaf.vision.cameras.finder import Finder
+from faceleaf.vision.cameras.sources import Frame
 from faceleaf.vision.photos import read_photo
 from tests.vision.scenes import photo, portrait, side_by_side
 
@@ -146,7 +150,7 @@ def test_small_faces_in_a_large_photo_are_each_found_once(models, tmp_path):
 
 def test_a_camera_finds_its_narrowest_face_in_a_large_frame(models):
     scene, centres = crowd((3840, 1440), [32, 34, 36], models)
-    faces = models.detector.in_picture(np.ascontiguousarray(np.asarray(scene)[..., ::-1]), narrowest=28)
+    faces = Finder(models.detector, 28, 0, Zone(), print).faces_in(Frame(0, av.VideoFrame.from_image(scene)), [])
     assert np.abs(np.array(sorted((centre(face.box) for face in faces), key=tuple)) - centres).max() < 8
 
 

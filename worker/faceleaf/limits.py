@@ -16,6 +16,7 @@ MAX_RULES = 64  # of one gallery
 MAX_RULE_VALUES = 64  # cameras or lists in one rule
 MAX_MATCHES = 65_536  # the sum of `k` over one array of requests
 MAX_COMPARISONS = 10**9  # faces in the gallery × exact searches, over one array of requests
+MAX_CAMERAS = 1000  # whose health a gallery keeps
 MAX_PAGE = 1000  # entries in one page of a listing
 MAX_NESTED_ARRAY = 16_384  # entries of any array or map inside a msgpack record
 

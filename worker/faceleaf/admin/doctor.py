@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from redis.exceptions import ResponseError
 
+from faceleaf import limits
 from faceleaf.admin import continuity, destinations, durability, topics
 from faceleaf.admin.backup import last_export
 from faceleaf.admin.status import Status, read_status
@@ -29,6 +30,7 @@ _MISSES_PAST_TARGET = 1.5
 
 _FEWEST_CHECKS = 500
 _PATIENCE_SECONDS = 5
+_MOST_CAMERAS_NAMED = 20
 
 # By the start of their cluster ids. They ignore a topic's compression.type, and have a floor under its segment.ms.
 _OTHER_KAFKAS = {"redpanda.": "Redpanda", "lkc-": "Confluent Cloud"}
@@ -69,6 +71,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield from _check("Gallery", _gallery(status))
         yield from _check("Backup", _backup(cluster, store, status))
         yield from _check("Workers", workers(status, len(cluster.topic(Topics(store.gallery).search).partitions)))
+        if status.cameras:
+            yield from _check("Cameras", _cameras(status))
         if status.destinations:
             yield from _check("Delivery", _delivery(status))
         yield from _check("Ingest", _ingest(status, lambda: read_status(cluster, store)))
@@ -80,6 +84,7 @@ def at_a_glance(status: Status, partitions: int) -> Notes:
         yield "fail", status.redis_full
     yield from ((level, f"Workers: {text}") for level, text in workers(status, partitions))
     yield from ((level, f"Gallery: {text}") for level, text in _gallery(status))
+    yield from ((level, f"Cameras: {text}") for level, text in _cameras(status))
     yield from ((level, f"Delivery: {text}") for level, text in destinations.problems(status.destinations))
     if status.lag > _LONG_LAG:
         yield "warn", f"Ingest: it is {status.lag:,} records behind"
@@ -277,6 +282,21 @@ def workers(status: Status, partitions: int) -> Notes:
     if (searchers := max(by_slice.values(), default=0)) > partitions:
         yield "warn", f"{searchers} share {_count(partitions, 'partition')} of requests, so some idle: add partitions"
     yield "ok", f"{len(reports)} ready"
+
+
+def _cameras(status: Status) -> Notes:
+    troubled = [camera for camera in status.cameras if camera.problem]
+    for camera in troubled[:_MOST_CAMERAS_NAMED]:
+        yield "warn" if camera.state == "up" else "fail", f"{camera.camera} {camera.problem}"
+    if others := troubled[_MOST_CAMERAS_NAMED:]:
+        level: Level = "warn" if all(camera.state == "up" for camera in others) else "fail"
+        yield level, f"{len(others):,} more are down, silent or lagging: see `faceleaf cameras list`"
+    if len(status.cameras) >= limits.MAX_CAMERAS:
+        yield (
+            "warn",
+            "the list is full, so a new camera's health is unknown: run `faceleaf cameras forget` for old ones",
+        )
+    yield "ok", f"{sum(camera.state == 'up' for camera in status.cameras):,} of {len(status.cameras):,} up"
 
 
 def _delivery(status: Status) -> Notes:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from faceleaf.admin.destinations import DestinationStatus, read_destinations
 from faceleaf.kafka.cluster import Cluster
+from faceleaf.protocol.cameras import CameraHealth
 from faceleaf.protocol.gallery import GallerySettings, Topics
-from faceleaf.store import Store, rebuild_trigger, registry, safety
+from faceleaf.store import Store, cameras, rebuild_trigger, registry, safety
 from faceleaf.store.registry import WorkerReport
 from faceleaf.store.store import lowest
 
@@ -30,6 +31,7 @@ class Status:
     workers: list[WorkerReport]
     missing_slices: list[str]  # without a ready worker, while no set of slices is whole
     destinations: list[DestinationStatus]
+    cameras: list[CameraHealth]
 
 
 def read_status(
@@ -62,4 +64,5 @@ def read_status(
         workers=workers,
         missing_slices=lacking,
         destinations=read_destinations(cluster, store),
+        cameras=cameras.health(store),
     )

@@ -23,6 +23,9 @@ _TIME_COLUMNS = (
     "expires_at",
     "created_at",
     "revoked_at",
+    "since",
+    "heard_at",
+    "last_face_at",
 )  # epoch milliseconds, shown as ISO times outside JSON
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ROWS_ALIGNED_TOGETHER = 2000

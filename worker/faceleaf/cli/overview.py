@@ -15,6 +15,7 @@ JOBS = {
     "Run the service": {
         "serve": "Run a worker",
         "gateway": "Serve the HTTP API and the web console",
+        "cameras": "Run a site's cameras from one file, and list their health",
         "key": "Add, list and revoke API keys",
     },
     "Add faces": {

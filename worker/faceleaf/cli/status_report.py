@@ -1,5 +1,6 @@
 """A gallery's status in words."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from faceleaf.admin.destinations import DestinationStatus
@@ -23,6 +24,7 @@ def lines(status: Status, now: float, changes_a_second: float | None = None) -> 
         ("Rebuild", _rebuild(status)),
         ("Export", _ago(status.last_export_at, now) if status.last_export_at else "never"),
         *(("" if place else "Workers", line) for place, line in enumerate(_workers(status))),
+        *(("" if place else "Cameras", line) for place, line in enumerate(_cameras(status, now))),
         *(("" if place else "Delivery", _destination(each)) for place, each in enumerate(status.destinations)),
     ]
     found = [printable(f"{name:<9}{text}") for name, text in rows]
@@ -71,6 +73,15 @@ def _workers(status: Status) -> Iterator[str]:
         line += f"  generation {worker.generation}"
         line += f"  slice {worker.part}" if worker.slices > 1 else ""
         yield line + _recall(worker, status.settings.recall) + (f"  ({worker.doing})" if worker.doing else "")
+
+
+def _cameras(status: Status, now: float) -> Iterator[str]:
+    if states := Counter(camera.state for camera in status.cameras):
+        yield ", ".join(f"{count:,} {state}" for state, count in states.most_common())
+    for camera in status.cameras:
+        if camera.problem:
+            since = "" if camera.state == "up" else f"  (since {_ago(camera.since / 1000, now)})"
+            yield f"{camera.camera} {camera.problem}{since}"
 
 
 def _destination(each: DestinationStatus) -> str:

@@ -79,6 +79,7 @@ class Client:
     erase = _blocking(Operations.erase)
     publish = _blocking(Operations.publish)
     sight = _blocking(Operations.sight)
+    heartbeat = _blocking(Operations.heartbeat)
     check = _blocking(Operations.check)
     flush = _blocking(Operations.flush)
     sync = _blocking(Operations.sync)

@@ -9,10 +9,11 @@ from typing import Any
 from faceleaf.client.arguments import plain
 from faceleaf.client.core import Core
 from faceleaf.client.waiting import off_loop
-from faceleaf.client.writer import Encoded, encode
+from faceleaf.client.writer import Encoded, encode, encode_heartbeat
 from faceleaf.errors import BadField, BadInput, SetupError, Unavailable
 from faceleaf.kafka.settings_topic import read_history
 from faceleaf.protocol import vectors
+from faceleaf.protocol.cameras import read_heartbeat
 from faceleaf.protocol.events import KINDS, Upsert, check_guards, checked_thumbnail, read_event
 from faceleaf.protocol.gallery import GallerySettings
 
@@ -36,6 +37,8 @@ class Checks:
 
     async def checked(self, given: Mapping[str, Any], is_sighting: bool = False) -> Encoded:
         message = plain(given, self._model)
+        if is_sighting and (heartbeat := read_heartbeat(message)):
+            return encode_heartbeat(heartbeat)
         event = read_event(message, is_sighting=is_sighting)
         # Workers ignore unknown fields, so a misspelt one must be caught here.
         if not given.keys() <= (known := _FIELDS[type(event)]):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from math import inf
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 from weakref import WeakSet
 
 from msgspec.structs import astuple
@@ -151,6 +151,19 @@ class Operations:
     async def sight(self, id: Name, vector: ArrayLike, **fields: Unpack[FaceFields]) -> None:
         """Have a face checked against the watchlists, without storing it."""
         await self._writes.write({"id": id, "vector": vector, **fields}, is_sighting=True)
+
+    async def heartbeat(
+        self,
+        camera: Name,
+        state: Literal["up", "down", "stopped"] = "up",
+        *,
+        lag_ms: float | None = None,
+        last_face_at: Time | None = None,
+        cause: str | None = None,
+    ) -> None:
+        """Say how a camera is. One that has sent none for 30 s is silent, unless it said that it has stopped."""
+        beat = {"camera": camera, "state": state, "lag_ms": lag_ms, "last_face_at": last_face_at, "cause": cause}
+        await self._writes.write({"op": "heartbeat", **beat}, is_sighting=True)
 
     async def check(self, event: Mapping[str, Any]) -> None:
         """Raises what sending this event would raise at the call, and sends nothing."""

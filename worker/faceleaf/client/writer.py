@@ -18,6 +18,7 @@ from faceleaf.client.waiting import off_loop, pause, result_of, running_future
 from faceleaf.errors import FaceleafError, Unavailable
 from faceleaf.kafka import Ack, AckOrError, partition_for
 from faceleaf.protocol import codec
+from faceleaf.protocol.cameras import Heartbeat
 from faceleaf.protocol.events import Unwatch
 
 _ARRAY_BYTES = 200_000
@@ -67,6 +68,11 @@ def encode(message: Mapping[str, Any], event: object) -> Encoded:
     if (face_id := getattr(event, "id", None)) is None:
         return Encoded(value, None, _Reach.PERSON)
     return Encoded(value, face_id.encode(), _Reach.WATCHES_OF_ITS_PERSON if type(event) is Unwatch else _Reach.FACE)
+
+
+def encode_heartbeat(heartbeat: Heartbeat) -> Encoded:
+    """Keyed by its camera, whose heartbeats then keep their order."""
+    return Encoded(_encode(heartbeat), str(heartbeat.camera).encode(), _Reach.FACE)
 
 
 def pack(events: Iterable[Encoded], partitions: int) -> Iterator[Packed]:

@@ -14,8 +14,7 @@ from faceleaf.protocol.replies import Fault
 from faceleaf.settings import Settings
 from faceleaf.vision import photos
 from faceleaf.vision.enrolment import Enrolment, require_same_person
-from faceleaf.vision.models import Models
-from faceleaf.vision.pca import Eigenfaces
+from faceleaf.vision.models import load
 from faceleaf.vision.thumbnails import thumbnail_of
 
 
@@ -25,8 +24,7 @@ class _Reader:
     def __init__(self, setup: PhotoSetup) -> None:
         cv2.setNumThreads(1)
         photos.limit_pixels(limits.PHOTO_PIXELS)
-        self._models = Models(setup.models)
-        self._extractor = Eigenfaces.load(setup.extractor) if setup.extractor else self._models.sface
+        self._models, self._extractor = load(setup.models)
 
     def faces_in(self, uploads: list[Upload]) -> list[SeenFace]:
         try:

@@ -18,8 +18,7 @@ from faceleaf.settings import Settings
 
 
 class PhotoSetup(NamedTuple):
-    models: Path | None = None
-    extractor: Path | None = None
+    models: vision.ModelChoice = vision.ModelChoice()
     processes: int = 1
 
 
@@ -70,11 +69,11 @@ class Photos:
             self.is_installed = True
         except SetupError:
             self.is_installed = False
-        if setup.extractor:
+        if setup.models.extractor:
             vision.require_extra()
-            from faceleaf.vision.pca import Eigenfaces
+            from faceleaf.vision.models import load
 
-            extractor = Eigenfaces.load(setup.extractor)
+            _, extractor = load(setup.models)
             self._model, self._dim = extractor.model, extractor.dim
 
     def close(self) -> None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from faceleaf import limits
 from faceleaf.errors import BY_CODE, BadField, BadInput, LowQuality, TooLarge
 from faceleaf.protocol import change_capture, codec, fields, spelling, thumbnails, vectors
+from faceleaf.protocol.cameras import read_heartbeat
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.plain_upserts import UpsertFields, decode_plain
 from faceleaf.protocol.replies import brief
@@ -278,6 +279,8 @@ def check_records(values: Iterable[bytes | None], gallery: GallerySettings, are_
             continue
         for place, message in enumerate(messages):
             try:
+                if are_sightings and read_heartbeat(message):
+                    continue
                 event = read_event(message, are_sightings) if plain is None else Upsert(*astuple(message)[:-1])
                 if type(event) is Upsert:
                     if has_rules:

@@ -1,4 +1,4 @@
-"""Every metric, declared once. No label takes a value from a message: a rule's name is a setting."""
+"""Every metric, declared once. Only the label `camera` takes values from messages, and a bounded number of them."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -54,6 +54,10 @@ def _reading(name: str, meaning: str) -> Gauge:
 
 def _by_destination(name: str, meaning: str) -> Gauge:
     return Reading(f"faceleaf_destination_{name}", meaning, ["destination"], registry=None)
+
+
+def _by_camera(name: str, meaning: str) -> Gauge:
+    return Reading(f"faceleaf_camera_{name}", meaning, ["camera"], registry=None)
 
 
 def _histogram(name: str, meaning: str) -> Histogram:
@@ -177,6 +181,9 @@ class Metrics:
         self.rule_wrong = _gauge(
             "rule_wrong_share", "Share of a rule's alerts in the history that were marked wrong", "rule"
         )
+
+        self.camera_up = _by_camera("up", "1 for a camera that is up, 0 if it is down or silent, and absent if stopped")
+        self.camera_lag = _by_camera("lag_seconds", "Time from a frame's capture until its camera has examined it")
 
         self.destination_up = _by_destination("up", "1 while a webhook or notification gets its alerts in time")
         self.destination_backlog = _by_destination("backlog", "Alerts that a destination has yet to get or pass over")

@@ -10,6 +10,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from faceleaf.errors import SetupError
+from faceleaf.vision.networks import Network
 from faceleaf.vision.photos import NoFace, Photo, Picture, open_photo
 
 SIDE = 112
@@ -19,7 +21,7 @@ TEMPLATE = np.array(
 )
 
 _LEAST_SCORE = 0.75
-_SURE_SCORE = 0.88
+SURE_SCORE = 0.88
 _SMALLEST_FACE = 20  # pixels wide
 _SAME_FACE_OVERLAP = 0.3
 # YuNet finds faces of about 10 to 300 pixels, so a large picture is searched at several sizes.
@@ -30,6 +32,9 @@ _SURE_WIDTH = 30  # pixels, as searched; a narrower face is often missed
 _TILE, _TILE_OVERLAP = 1280, 192
 _LONGEST_TILED = 8192
 _HALF_SHARP = 0.02
+_STRIDES = (8, 16, 32)  # YuNet answers for each cell of three grids, whose cells are so many pixels wide
+_LIKELY_SCORE = 0.5  # for a rough search, whose finds are then looked at closely
+_CLOSE_WIDTH = 64  # pixels; a face's landmarks are no better when it is searched larger
 
 
 class Box(NamedTuple):
@@ -42,6 +47,16 @@ class Box(NamedTuple):
 
     def scaled(self, factor: float) -> "Box":
         return Box(*(side * factor for side in self))
+
+    def grown(self, margin: float, picture: Picture) -> "Box":
+        """With a margin on every side, in whole pixels, and within the picture."""
+        height, width = picture.shape[:2]
+        left, right = np.clip([self.x - margin, self.x + self.width + margin], 0, width).round().tolist()
+        top, bottom = np.clip([self.y - margin, self.y + self.height + margin], 0, height).round().tolist()
+        return Box(left, top, right - left, bottom - top)
+
+    def cut_from(self, picture: Picture) -> Picture:
+        return picture[int(self.y) : int(self.y + self.height), int(self.x) : int(self.x + self.width)]
 
     def holds_centre_of(self, other: "Box") -> bool:
         across, down = other.x + other.width / 2 - self.x, other.y + other.height / 2 - self.y
@@ -70,9 +85,10 @@ class FoundFace:
 class Detector:
     """Finds the faces in a photo or a video's picture."""
 
-    def __init__(self, weights: Path) -> None:
-        self._net = cv2.FaceDetectorYN.create("onnx", np.fromfile(weights, np.uint8), np.empty(0, np.uint8), (32, 32))
-        self._net.setScoreThreshold(_LEAST_SCORE)
+    def __init__(self, weights: Path, provider: str | None = None) -> None:
+        self._network = Network(weights, provider, any_size=True)
+        if "kps_8" not in self._network.outputs:
+            raise SetupError(f"{weights} is not the face detector YuNet")
 
     def in_photo(self, path: Path, main_only: bool = False) -> list[FoundFace]:
         """At least one face. A photo that lies on its side or head without an EXIF note of it is turned upright.
@@ -82,9 +98,9 @@ class Detector:
         """
         photo = open_photo(path)
         turns, faces = 0, self._in_whole(photo, 0)
-        if _best_score(faces) < _SURE_SCORE or not (main_only and _dwarfs_the_rest(faces, photo)):
+        if _best_score(faces) < SURE_SCORE or not (main_only and _dwarfs_the_rest(faces, photo)):
             faces += _others(self._in_tiles(path, photo, 0), faces)
-        if _best_score(faces) < _SURE_SCORE:
+        if _best_score(faces) < SURE_SCORE:
             turned = ((turns, self._in_whole(photo, turns)) for turns in (1, 2, 3))
             turns, faces = max((0, faces), *turned, key=lambda entry: _best_score(entry[1]))
         if turns and not (main_only and _dwarfs_the_rest(faces, photo)):
@@ -93,14 +109,28 @@ class Detector:
             raise NoFace(path, "no face found")
         return faces
 
-    def in_picture(self, picture: Picture, narrowest: float | None = None) -> list[FoundFace]:
-        """From left to right. A large picture is also searched in tiles, if it takes that to find `narrowest` faces."""
+    def in_picture(self, picture: Picture) -> list[FoundFace]:
+        """From left to right."""
         longest = max(picture.shape[:2])
         sides = [min(longest, _SEARCH_SIDES[0]), *(side for side in _SEARCH_SIDES[1:] if 1.4 * side < longest)]
-        faces = _distinct(picture, [self._search(picture, side / longest) for side in sides])
-        if narrowest and (scale := _SURE_WIDTH / narrowest) > sides[0] / longest:
-            faces += _others(self._tiled(picture, min(1, scale)), faces)
-        return faces
+        return _distinct(picture, [self._search(picture, side / longest) for side in sides])
+
+    def likely_boxes(self, picture: Picture, part: Box, narrowest: float) -> list[Box]:
+        """A rough search of a part of the picture, at the least size that shows a face of `narrowest` pixels."""
+        scales = [min(1, _SMALLEST_FACE / narrowest)]
+        while min(part.width, part.height) * scales[-1] > _SEARCH_SIDES[-1]:
+            scales.append(scales[-1] / 6)
+        rows = np.concatenate([self._search_part(picture, part, scale, _LIKELY_SCORE) for scale in scales])
+        return [Box(*row[:4].tolist()) for row in _without_repeats(rows)]
+
+    def near(self, picture: Picture, boxes: list[Box]) -> list[FoundFace]:
+        """A close search around each box, which allows for a face that has moved by half its width."""
+        parts = [(box.grown(0.75 * box.width, picture), min(1, _CLOSE_WIDTH / box.width)) for box in boxes]
+        searches = [self._search_part(picture, part, scale) for part, scale in parts if part.width and part.height]
+        return _distinct(picture, list(map(_averaged, searches))) if searches else []
+
+    def _search_part(self, picture: Picture, part: Box, scale: float, least: float = _LEAST_SCORE) -> NDArray[Any]:
+        return _shifted(self._search(part.cut_from(picture), scale, least), part.x, part.y)
 
     def _in_whole(self, photo: Photo, turns: int) -> list[FoundFace]:
         return _placed(self.in_picture(_turned(photo, turns)), photo, turns)
@@ -109,35 +139,50 @@ class Detector:
         if max(photo.picture.shape) <= _SEARCH_SIDES[0]:
             return []
         detailed = photo if photo.scale == 1 else open_photo(path, _LONGEST_TILED)
-        return _placed(self._tiled(_turned(detailed, turns), 1), detailed, turns)
+        return _placed(self._tiled(_turned(detailed, turns)), detailed, turns)
 
-    def _tiled(self, picture: Picture, scale: float) -> list[FoundFace]:
-        searched, found = picture if scale == 1 else _shrink(picture, scale), []
-        height, width = searched.shape[:2]
+    def _tiled(self, picture: Picture) -> list[FoundFace]:
+        (height, width), found = picture.shape[:2], []
         for top, left in product(_tile_starts(height), _tile_starts(width)):
-            rows = self._search(searched[top : top + _TILE, left : left + _TILE], 1)
+            rows = self._search(picture[top : top + _TILE, left : left + _TILE], 1)
             # A face at an inner edge may be cut, and is whole in the next tile.
             corner, margin = np.array([left, top]), _TILE_OVERLAP / 8
             starts_clear = (rows[:, :2] > margin) | (corner == 0)
             ends_clear = (rows[:, :2] + rows[:, 2:4] < _TILE - margin) | (corner + _TILE >= (width, height))
-            rows = rows[(starts_clear & ends_clear).all(axis=1)]
-            rows[:, [0, *range(4, 14, 2)]] += left
-            rows[:, [1, *range(5, 14, 2)]] += top
-            rows[:, :14] /= scale
-            found.append(rows)
+            found.append(_shifted(rows[(starts_clear & ends_clear).all(axis=1)], left, top))
         return _distinct(picture, found)
 
-    def _search(self, picture: Picture, scale: float) -> NDArray[Any]:
+    def _search(self, picture: Picture, scale: float, least: float = _LEAST_SCORE) -> NDArray[Any]:
         """A row a face: x, y, width, height, five points and the score."""
         shrunk = _shrink(picture, scale)
-        below, beside = (max(0, _LEAST_SEARCHED - side) for side in shrunk.shape[:2])
-        if below or beside:
-            shrunk = cv2.copyMakeBorder(shrunk, 0, below, 0, beside, cv2.BORDER_CONSTANT)
-        self._net.setInputSize((shrunk.shape[1], shrunk.shape[0]))
-        found = self._net.detect(shrunk)[1]
-        rows = np.empty((0, 15)) if found is None else found.astype(float)
+        height, width = (max(_LEAST_SEARCHED, side + -side % _STRIDES[-1]) for side in shrunk.shape[:2])
+        padded = np.zeros((1, 3, height, width), np.float32)
+        padded[0, :, : shrunk.shape[0], : shrunk.shape[1]] = cv2.split(shrunk)
+        answer = self._network.run(padded)
+        rows = np.concatenate([_faces_in_grid(answer, stride, width // stride, least) for stride in _STRIDES])
         rows[:, :14] /= scale
         return np.compress(np.isfinite(rows).all(axis=1), rows, axis=0)
+
+
+def _faces_in_grid(answer: dict[str, NDArray[Any]], stride: int, columns: int, least: float) -> NDArray[Any]:
+    """YuNet gives each cell's box and points as offsets from that cell, in cells."""
+    scores = np.sqrt(answer[f"cls_{stride}"] * answer[f"obj_{stride}"]).ravel()
+    cells = np.flatnonzero(scores >= least)
+    corners = np.column_stack([cells % columns, cells // columns])
+    boxes, points = answer[f"bbox_{stride}"][0, cells], answer[f"kps_{stride}"][0, cells]
+    sizes = np.exp(boxes[:, 2:])
+    places = np.hstack([corners + boxes[:, :2] - sizes / 2, sizes, np.tile(corners, 5) + points])
+    return np.column_stack([places * stride, scores[cells]])
+
+
+def _averaged(rows: NDArray[Any]) -> NDArray[Any]:
+    """Several cells see each face. The mean of their points is steadier from frame to frame than the surest's."""
+    is_same_face = np.abs(rows[:, None, :4] - rows[None, :, :4]).max(axis=2, initial=0) <= rows[:, 2:3] / 4
+    return np.column_stack([is_same_face @ rows[:, :14] / is_same_face.sum(axis=1, keepdims=True), rows[:, 14]])
+
+
+def _shifted(rows: NDArray[Any], left: float, top: float) -> NDArray[Any]:
+    return np.asarray(rows + np.array([left, top, 0, 0, *[left, top] * 5, 0]))
 
 
 def align(picture: Picture, landmarks: NDArray[np.complex128]) -> Picture:
@@ -154,9 +199,13 @@ def align(picture: Picture, landmarks: NDArray[np.complex128]) -> Picture:
 
 def _distinct(picture: Picture, searches: list[NDArray[Any]]) -> list[FoundFace]:
     rows = np.concatenate(searches)
-    rows = rows[rows[:, 2] >= _SMALLEST_FACE]
-    kept = cv2.dnn.NMSBoxes(rows[:, :4].tolist(), rows[:, 14].tolist(), 0, _SAME_FACE_OVERLAP)
-    return [_found(picture, rows[row]) for row in sorted(kept, key=lambda row: rows[row, 0])]
+    rows = _without_repeats(rows[rows[:, 2] >= _SMALLEST_FACE])
+    return [_found(picture, row) for row in rows[rows[:, 0].argsort()]]
+
+
+def _without_repeats(rows: NDArray[Any]) -> NDArray[Any]:
+    """The surest of each group of boxes that overlap."""
+    return rows[list(cv2.dnn.NMSBoxes(rows[:, :4].tolist(), rows[:, 14].tolist(), 0, _SAME_FACE_OVERLAP))]
 
 
 def _found(picture: Picture, row: NDArray[Any]) -> FoundFace:
@@ -199,6 +248,8 @@ def _placed(faces: list[FoundFace], photo: Photo, turns: int) -> list[FoundFace]
 
 
 def _shrink(picture: Picture, scale: float) -> Picture:
+    if scale == 1:
+        return picture
     size = [max(1, round(side * scale)) for side in picture.shape[1::-1]]
     return cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
 

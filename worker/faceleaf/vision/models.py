@@ -1,17 +1,13 @@
-"""OpenCV's YuNet and SFace, from their makers' Hugging Face repositories or from a folder."""
+"""Loading models: YuNet and SFace, from their makers' Hugging Face repositories or a folder, and a user's own."""
 
-from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import TypeVar
-
-import cv2
 
 from faceleaf.errors import SetupError
+from faceleaf.vision import ModelChoice
 from faceleaf.vision.detector import Detector
-from faceleaf.vision.extractors import SFace
-
-Loaded = TypeVar("Loaded")
+from faceleaf.vision.extractors import Extractor, NetworkExtractor, SFace
+from faceleaf.vision.pca import Eigenfaces
 
 YUNET = ("opencv/face_detection_yunet", "face_detection_yunet_2023mar")
 SFACE = ("opencv/face_recognition_sface", "face_recognition_sface_2021dec")
@@ -20,16 +16,16 @@ SFACE = ("opencv/face_recognition_sface", "face_recognition_sface_2021dec")
 class Models:
     """Each is fetched and loaded when first used."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None = None, provider: str | None = None) -> None:
+        self._folder, self._provider = folder, provider
 
     @cached_property
     def detector(self) -> Detector:
-        return self._load(Detector, *YUNET)
+        return Detector(self._path(*YUNET), self._provider)
 
     @cached_property
     def sface(self) -> SFace:
-        return self._load(SFace, *SFACE)
+        return SFace(self._path(*SFACE), self._provider)
 
     def paths(self) -> list[Path]:
         return [self._path(*model) for model in (YUNET, SFACE)]
@@ -37,15 +33,29 @@ class Models:
     def _path(self, repository: str, stem: str) -> Path:
         return _find(self._folder, repository, stem) if self._folder else _download(repository, stem)
 
-    def _load(self, kind: Callable[[Path], Loaded], repository: str, stem: str) -> Loaded:
-        path = self._path(repository, stem)
-        try:
-            return kind(path)
-        except cv2.error:
-            raise SetupError(
-                f"OpenCV {cv2.__version__} cannot load {path} ({path.stat().st_size:,} bytes): "
-                "it may be cut short, or a Git LFS pointer"
-            ) from None
+
+_shared_models = cache(Models)
+
+
+@cache
+def load(choice: ModelChoice) -> tuple[Models, Extractor]:
+    """Once a process, so that all its cameras share them."""
+    models = _shared_models(choice.folder, choice.provider)
+    if choice.extractor is None:
+        return models, models.sface
+    extractor: Extractor
+    if choice.extractor.suffix.lower() == ".npz" or _is_zip(choice.extractor):
+        extractor = Eigenfaces.load(choice.extractor)
+    else:
+        extractor = NetworkExtractor(choice.extractor, choice.takes, choice.provider, choice.raw)
+    if choice.name:
+        extractor.model = choice.name
+    return models, extractor
+
+
+def _is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
 
 
 def _find(folder: Path, repository: str, stem: str) -> Path:

@@ -10,6 +10,7 @@ from faceleaf.replica.log_tailer import LogTailer
 from faceleaf.replica.metadata import MetadataCache
 from faceleaf.replica.replica import Replica
 from faceleaf.telemetry.metrics import Metrics
+from faceleaf.worker.cameras import Heartbeats
 from faceleaf.worker.fleet import Fleet
 from faceleaf.worker.periodic import Wake
 
@@ -30,6 +31,7 @@ class GalleryState:
         self.metadata = metadata
         self.fleet = fleet or Fleet()
         self.metrics = metrics or Metrics()
+        self.heartbeats = Heartbeats(metadata)
         self.sample_wanted, self.log_grew = Wake(), Wake()
         self.freshness = Freshness(self.sample_wanted)
         own_breaker = Breaker(breaker, on_trip=self.log_grew.set)

@@ -111,6 +111,7 @@ class Parts:
         self._consume("watchlist", sightings)
         self._repeat("watchlist/learning", sightings.learning.step, every=1, close=sightings.learning.step)
         self._repeat("watchlist/verdicts", sightings.learning.show_verdicts, every=5)
+        self._repeat("watchlist/cameras", gallery.heartbeats.store, wake=gallery.heartbeats.wanted)
 
     def _consume(self, part: str, handler: Handler) -> Subscription:
         """Handlers with the same `group` share a thread and a Kafka consumer."""

@@ -14,6 +14,7 @@ from faceleaf.store import registry, safety
 from faceleaf.store.registry import WorkerReport
 from faceleaf.telemetry.logs import log
 from faceleaf.telemetry.metrics import Metrics
+from faceleaf.worker.cameras import show_cameras
 from faceleaf.worker.fleet import take_over_if_free
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.periodic import Wake
@@ -86,6 +87,7 @@ def _show_gallery(metrics: Metrics, status: Status) -> None:
     for part in status.missing_slices:
         metrics.slice_missing.labels(part).set(1)
     _show_destinations(metrics, status)
+    show_cameras(metrics, status.cameras)
     metrics.faces.set(status.faces)
     metrics.ingest_lag.set(status.lag)
     metrics.rebuild_progress.set(status.rebuild_progress)

@@ -77,8 +77,6 @@ def command(
     from faceleaf.gateway.photos import PhotoSetup
     from faceleaf.gateway.server import Listener, serve
 
-    options = Options(
-        behind_proxy, rate_limit, PhotoSetup(photos.models, photos.extractor, photo_processes), address_header
-    )
+    options = Options(behind_proxy, rate_limit, PhotoSetup(photos.choice, photo_processes), address_header)
     with logged(log_format, log_level):
         serve(settings, Listener(host, port, tls_cert, tls_key), options)

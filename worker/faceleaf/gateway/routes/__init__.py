@@ -1,6 +1,18 @@
 """The endpoints. Importing a module declares its own."""
 
 from faceleaf.gateway.endpoints import ENDPOINTS
-from faceleaf.gateway.routes import events, feeds, people, pictures, rules, search, service, visitors, visits
+from faceleaf.gateway.routes import cameras, events, feeds, people, pictures, rules, search, service, visitors, visits
 
-__all__ = ["ENDPOINTS", "events", "feeds", "people", "pictures", "rules", "search", "service", "visitors", "visits"]
+__all__ = [
+    "ENDPOINTS",
+    "cameras",
+    "events",
+    "feeds",
+    "people",
+    "pictures",
+    "rules",
+    "search",
+    "service",
+    "visitors",
+    "visits",
+]

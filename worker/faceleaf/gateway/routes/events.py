@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from msgspec import Struct
 
+from faceleaf.client.writer import encode_heartbeat
 from faceleaf.errors import BadField
 from faceleaf.gateway import limits, permissions, relay
 from faceleaf.gateway.audit import Act, acts_of
@@ -15,6 +16,7 @@ from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint, merged
 from faceleaf.gateway.keys import Key, now_ms
 from faceleaf.gateway.photos import Enrolled, EnrolmentOrder
 from faceleaf.protocol import codec, fields
+from faceleaf.protocol.cameras import Heartbeat, heartbeats_in
 from faceleaf.protocol.events import KINDS, Refused, Upsert, check_records
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.replies import Description, brief
@@ -81,17 +83,15 @@ async def send_events(call: Call, body: bytes) -> Outcome:
     return Outcome(judged.accepted - len(late), sorted(judged.rejected + late, key=lambda refusal: refusal.place))
 
 
-@endpoint("POST", f"{GALLERY}/sightings", "camera", body=list[Upsert], messages=(Upsert,), writes="sightings")
+@endpoint("POST", f"{GALLERY}/sightings", "camera", body=list[Upsert], messages=(Upsert, Heartbeat), writes="sightings")
 async def send_sightings(call: Call, body: bytes | Uploaded[SightingForm]) -> Outcome:
     """Have faces checked against the watchlists, without storing them.
 
     The body is a sighting or an array of them, as on Kafka, or a photo, each of whose faces is one. The answer comes
-    once Kafka holds them, and says nothing of who was seen.
+    once Kafka holds them, and says nothing of who was seen. A camera's heartbeats go here too.
     """
     if call.gallery.settings.max_distance is None:
         await call.refresh_gallery()
-        if call.gallery.settings.max_distance is None:
-            raise BadField("the gallery has no threshold to raise an alert by; find one with `faceleaf calibrate`")
     if isinstance(body, Uploaded):
         body = await _sightings_in_photo(call, body)
     judged = await call.decoded(body, lambda body: _judge(body, call.sender.key, call.gallery.settings, True))
@@ -152,4 +152,8 @@ def _judge(body: bytes, key: Key, gallery: GallerySettings, are_sightings: bool)
         else:
             events.append((place, event))
     acts = [] if are_sightings else acts_of(event for _, event in events)
-    return _Judged(relay.pack(events), acts, len(events), sorted(refused, key=lambda refusal: refusal.place))
+    if are_sightings and events and gallery.max_distance is None:
+        raise BadField("the gallery has no threshold to raise an alert by; find one with `faceleaf calibrate`")
+    heartbeats = heartbeats_in(body) if are_sightings else ()
+    parcel = relay.pack(events) | {place: encode_heartbeat(heartbeat) for place, heartbeat in heartbeats}
+    return _Judged(parcel, acts, len(parcel), sorted(refused, key=lambda refusal: refusal.place))

@@ -98,6 +98,7 @@ class SightingHandler(Handler):
     def submit(self, polled: dict[int, list[Record]]) -> None:
         now = time.monotonic()
         for records in filter(None, polled.values()):
+            self._gallery.heartbeats.note(records)
             self._held.append(_Held(records, now, sum(len(record.value or b"") + 100 for record in records)))
         self._gallery.freshness.want(now)
 

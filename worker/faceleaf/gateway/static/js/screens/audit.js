@@ -33,6 +33,7 @@ const ACTIONS = {
   view_visitors: "Viewed unknown visitors",
   add_rule: "Added a rule",
   remove_rule: "Removed a rule",
+  forget_camera: "Forgot a camera",
   view_rejections: "Viewed rejections",
   view_audit: "Viewed the audit log",
 };

@@ -4,9 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from faceleaf.protocol.replies import Description
-from faceleaf.vision.extractors import Vector
-from faceleaf.vision.visits import Look
+from faceleaf.vision.cameras.visits import Look
+from faceleaf.vision.extractors import GalleryFacts, Vector, unit
 
 _USUAL_COSINE_DISTANCE = 0.5  # for a camera that cannot ask the gallery for its threshold
 _MARGIN = 0.95  # of the threshold, since a worker rounds in its own way
@@ -14,7 +13,7 @@ _MARGIN = 0.95  # of the threshold, since a worker rounds in its own way
 
 def recorded_id(key: str, look: Look) -> str:
     """From the face's moment and place, since a run with other options would number the visits otherwise."""
-    x, y = (max(0, round(side)) for side in look.corner)
+    x, y = (max(0, round(side)) for side in look.face.box[:2])
     return f"visit-{key}-{round(look.at * 1000):09}-{x:04}-{y:04}"
 
 
@@ -23,28 +22,30 @@ def visit_of(face_id: str) -> str:
 
 
 class LiveIds:
-    """A visit's better frame replaces the last one, if the gallery would take the two for one person.
+    """A visit's newer vector replaces the last one, if the gallery would take the two for one person.
 
     Otherwise it is a face of its own. The gallery would refuse it as a conflict, had the last one been named meanwhile.
     """
 
-    def __init__(self, key: str, gallery: Description | None) -> None:
+    def __init__(self, key: str) -> None:
         self._key = key
-        self._metric = gallery.metric if gallery else "cosine"
-        self._threshold = (gallery.max_distance or 0) if gallery else _USUAL_COSINE_DISTANCE
         self._last: dict[int, tuple[int, Vector]] = {}  # by visit: which of its faces, and that face's vector
 
-    def id_for(self, visit: int, vector: Vector) -> str:
+    def id_for(self, visit: int, vector: Vector | None, gallery: GalleryFacts | None) -> str:
+        """Without a vector, the id that the visit last had."""
         number, last = self._last.get(visit, (1, None))
-        if last is not None and self._distance(vector, last) > _MARGIN * self._threshold:
-            number += 1
-        self._last[visit] = number, vector
+        if vector is not None:
+            number += last is not None and not _are_one_person(vector, last, gallery)
+            self._last[visit] = number, vector
         return f"visit-{self._key}-{visit}" + (f".{number}" if number > 1 else "")
 
     def keep_only(self, visits: Collection[int]) -> None:
         self._last = {visit: last for visit, last in self._last.items() if visit in visits}
 
-    def _distance(self, this: Vector, that: Vector) -> float:
-        if self._metric == "cosine":
-            return float(1 - this @ that / (np.linalg.norm(this) * np.linalg.norm(that)))
-        return float(np.linalg.norm(this - that, 1 if self._metric == "l1" else 2))
+
+def _are_one_person(this: Vector, that: Vector, gallery: GalleryFacts | None) -> bool:
+    if gallery is None or gallery.metric == "cosine":
+        distance = 1 - float(unit(this) @ unit(that))
+    else:
+        distance = float(np.linalg.norm(this - that, 1 if gallery.metric == "l1" else 2))
+    return distance <= _MARGIN * ((gallery.max_distance or 0) if gallery else _USUAL_COSINE_DISTANCE)
