@@ -5,8 +5,11 @@ from datetime import datetime
 from itertools import pairwise
 
 import pytest
+from confluent_kafka import ConsumerGroupState
+from confluent_kafka.admin import AdminClient
 from pydantic import SecretStr
 
+from faceleaf.worker.fleet import Fleet
 from tests.faults.rig.redises import SETUPS
 from tests.harness import KAFKA_CLIENTS, random_faces, wait_for
 
@@ -56,7 +59,22 @@ def test_builders_take_turns(sites, workers):
 
 
 def test_workers_share_the_galleries_and_cover_for_each_other(sites, workers):
+    """A handover repeats the alerts of sightings whose check is not yet final, so none falls during one.
+
+    A worker is ready before the group for sightings has settled, since it does not need that group to answer.
+    """
     clients, sighted = [site.client() for site in sites], []
+    group = Fleet(f"{sites[0].name[:-1]}*").group(sites[0].topics.sightings)
+    admin = AdminClient({"bootstrap.servers": sites[0].settings.kafka})
+
+    def has_settled():
+        described = admin.describe_consumer_groups([group])[group].result()
+        shares = [len(member.assignment.topic_partitions) for member in described.members]
+        return described.state == ConsumerGroupState.STABLE and shares == [len(sites) * PARTITIONS // 2] * 2
+
+    def is_final(site):
+        topic = site.cluster.topic(site.topics.sightings)
+        return site.cluster.committed(group, topic) == site.cluster.ends(topic)
 
     def search_and_sight():
         for partition in range(PARTITIONS):
@@ -73,7 +91,9 @@ def test_workers_share_the_galleries_and_cover_for_each_other(sites, workers):
         search_and_sight()
         return all(each.metric(f"faceleaf_{name}_total") for each in workers for name in ("requests", "sightings"))
 
+    wait_for(has_settled, every=0.2)
     wait_for(have_both_served)
+    wait_for(lambda: all(map(is_final, sites)))
     workers[0].stop()
     search_and_sight()
     for site in sites:
