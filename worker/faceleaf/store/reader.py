@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceleaf.protocol.gallery import GallerySettings
-from faceleaf.store.connect import redis_errors
 from faceleaf.store.layouts import LOG_OFFSET, SLOT, SLOT_SUMMARY
 from faceleaf.store.lua import shard_script
 from faceleaf.store.records import KEY, Block
@@ -109,11 +108,6 @@ class ShardReader:
     def log_position(self) -> tuple[str, bytes]:
         """The log's key, and the last entry that was read."""
         return self.shard.keys["log"], self._followed
-
-    def wait(self, seconds: float) -> None:
-        """Return when the log has grown, or after `seconds`."""
-        with redis_errors():
-            self.shard.redis.xread({self.shard.keys["log"]: self._followed}, count=1, block=int(seconds * 1000))
 
     def _read(self, slots: NDArray[np.int64], rows: NDArray[np.int64]) -> tuple[LogEntry, Block]:
         head, token, records = self.shard.run(_read, *self._seen, slots.astype(_SLOT).tobytes())

@@ -34,9 +34,8 @@ class WorkerReport(msgspec.Struct):
         return Slice(self.slice, self.slices)
 
 
-def report(store: Store, worker: WorkerReport, extra_seconds: int = 0) -> None:
-    """A worker that reports less often than every two seconds has its report kept that much longer."""
-    _report(store.redis, [keys.key(store.gallery, "workers")], worker.name, msgspec.json.encode(worker), extra_seconds)
+def report(store: Store, worker: WorkerReport) -> None:
+    _report(store.redis, [keys.key(store.gallery, "workers")], worker.name, msgspec.json.encode(worker))
 
 
 def sign_off(store: Store, name: str) -> None:

@@ -87,9 +87,11 @@ class ServedGallery:
         except Exception as error:
             is_known = isinstance(error, FaceleafError)
             cause = str(error) if is_known else f"the worker failed: {error!r}"
-            if cause != str(self.fault):
-                event = "stopping" if self.is_required else "gallery set aside"
-                log.error(event, part=part, cause=cause, exc_info=not is_known and error)
+            details = {"part": part, "cause": cause, "exc_info": not is_known and error}
+            if self.is_required:
+                log.error("stopping", **details)
+            elif cause != str(self.fault):
+                log.error("gallery set aside", **details)
             self.count_outage(part)
             self.fault = FaceleafError(cause)  # the error's own traceback would keep the gallery in memory
             raise
