@@ -7,8 +7,7 @@ from msgspec.structs import asdict
 
 from faceleaf.cli.camera_options import read_cameras
 from faceleaf.cli.file_options import BAD_ROWS_STATUS
-from faceleaf.cli.log_options import log_options, logged
-from faceleaf.cli.options import connection_options, with_settings
+from faceleaf.cli.options import connection_options, log_options, logged, with_settings
 from faceleaf.cli.output import Output, output_options, print_rows, printable, warn
 from faceleaf.cli.watching import watch
 from faceleaf.errors import BadInput

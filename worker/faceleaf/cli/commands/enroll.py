@@ -4,11 +4,10 @@ from pathlib import Path
 import click
 
 from faceleaf.cli.file_options import BAD_ROWS_STATUS, tag_option
-from faceleaf.cli.options import with_settings
+from faceleaf.cli.options import upsert_options, with_settings
 from faceleaf.cli.output import progress_bar, warn
 from faceleaf.cli.photo_options import PhotoOptions, photo_options
 from faceleaf.cli.spelling import confirm, confirm_list, yes_option
-from faceleaf.cli.upsert_options import upsert_options
 from faceleaf.client import Client
 from faceleaf.errors import BadInput
 from faceleaf.jobs.naming import people_like, respelt

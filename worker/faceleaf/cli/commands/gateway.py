@@ -2,8 +2,7 @@ from pathlib import Path
 
 import click
 
-from faceleaf.cli.log_options import log_options, logged
-from faceleaf.cli.options import with_settings
+from faceleaf.cli.options import log_options, logged, with_settings
 from faceleaf.cli.photo_options import PhotoOptions, photo_options
 from faceleaf.gateway import limits, require_extra
 from faceleaf.settings import Settings

@@ -5,9 +5,8 @@ from typing import Any
 import click
 
 from faceleaf.cli.file_options import BAD_ROWS_STATUS, reading_options, report_bad_rows, tag_option
-from faceleaf.cli.options import with_settings
+from faceleaf.cli.options import upsert_options, with_settings
 from faceleaf.cli.output import Output, output_options, print_json, print_rows, progress_bar, warn
-from faceleaf.cli.upsert_options import upsert_options
 from faceleaf.client import Client
 from faceleaf.errors import FaceleafError
 from faceleaf.jobs.importing import Importer, ImportOptions, Progress

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 from click.core import ParameterSource
 
-from faceleaf.cli.log_options import log_options, logged
-from faceleaf.cli.options import with_settings
+from faceleaf.cli.options import log_options, logged, with_settings
 from faceleaf.errors import BadField
 from faceleaf.settings import Settings
 
