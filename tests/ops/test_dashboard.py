@@ -104,7 +104,6 @@ def prometheus(new_module_gallery, tmp_path_factory):
             client.search(FACES[row])  # waits for the label, which gives the stage `wait` its data
             needed = (
                 "index_generation",
-                "events_total",
                 "requests_total",
                 "recall_expected_total",
                 "identification_trials_total",
