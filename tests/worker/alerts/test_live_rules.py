@@ -1,7 +1,9 @@
 """Rules from the commands and the client to their alerts, on two workers that share the sightings."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
@@ -84,6 +86,20 @@ def test_an_alert_names_an_unwatched_person_who_is_nearer(gallery):
     gallery.client().apply([{"id": "w", "vector": face, "person": "Wanted", "tags": {"watchlist": "wanted"}}, twin])
     (alert,) = alerts_for(gallery, [twin["vector"]], "gate")
     assert (alert.person, alert.rule, alert.nearer.person, alert.nearer.id) == ("Wanted", None, "Twin", "twin")
+
+
+def test_a_watch_with_an_end_is_shown_with_it_and_then_raises_nothing(gallery):
+    (face,), client = new_faces(), gallery.client()
+    client.apply([{"id": "guest", "vector": face, "person": "Guest"}])
+    adding = "watchlist", "add", "Guest", "--list", "for a while", "--until"
+    assert "in the past" in gallery.run(*adding, "2020-01-01", status=1).stderr
+    gallery.run(*adding, "30d")
+    (row,) = json.loads(gallery.run("watchlist", "show", "--list", "for a while", "--json").stdout)
+    assert row["until"] / 1000 == pytest.approx(time.time() + 30 * 86_400, abs=600)
+    assert len(alerts_for(gallery, [face], "in time")) == 1
+    client.watch(person="Guest", watchlist="for a while", until=datetime.now(UTC) + timedelta(seconds=0.5))
+    wait_for(lambda: not client.watchlists(watchlist="for a while"))
+    assert alerts_for(gallery, [face], "too late") == []
 
 
 def test_rules_that_are_added_at_once_all_stay_and_come_back_from_kafka_and_snapshots(

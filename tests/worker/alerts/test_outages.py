@@ -109,3 +109,19 @@ def test_alerts_and_cool_downs_go_on_without_redis(site, fault):
         assert not site.is_committed(last)
     wait_for(lambda: site.is_committed(last), every=0.2)
     assert [alert["sighting"]["camera"] for alert in site.alerts(fault)] == ["before", "during", "last"]
+
+
+def test_rules_go_on_without_redis(site):
+    staff, banned, stranger = site.enrol("Sam", "staff"), site.enrol("Mal", "rated"), next(_faces)
+    site.client.add_rule("staff", watchlist="staff", silent=True)
+    site.client.add_rule("rated", watchlist="rated", false_alert_rate=0.001)
+    site.client.add_rule("unknown", unknown_to=["staff", "rated"], cameras=["yard"])
+    wait_for(lambda: 'rule="unknown"' in site.search.get("/metrics")[1])
+    site.sight("ruled", stranger, "yard")
+    wait_for(lambda: site.alerts("ruled"), every=0.2)
+    with frozen(site.redis):
+        for vector in (staff, stranger, next(_faces), banned):
+            last = site.sight("ruled", vector, "yard")
+        wait_for(lambda: len(site.alerts("ruled")) >= 3, every=0.2)
+    wait_for(lambda: site.is_committed(last), every=0.2)
+    assert sorted(alert["rule"] for alert in site.alerts("ruled")) == ["rated", "unknown", "unknown"]

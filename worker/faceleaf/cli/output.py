@@ -26,6 +26,7 @@ _TIME_COLUMNS = (
     "since",
     "heard_at",
     "last_face_at",
+    "until",
 )  # epoch milliseconds, shown as ISO times outside JSON
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ROWS_ALIGNED_TOGETHER = 2000

@@ -123,9 +123,16 @@ class Operations:
         """Rename a person, or merge them into one who exists. Their watches go along."""
         await self._writes.write({"op": "rename", "person": person, "to": to})
 
-    async def watch(self, id: Name | None = None, watchlist: str = "default", *, person: Name | None = None) -> None:
-        """Put a person on a watchlist, by name or by one of their faces."""
-        await self._writes.write({"op": "watch", **_face_or_person(id, person), "watchlist": watchlist})
+    async def watch(
+        self,
+        id: Name | None = None,
+        watchlist: str = "default",
+        *,
+        person: Name | None = None,
+        until: Time | None = None,
+    ) -> None:
+        """Put a person on a watchlist, by name or by one of their faces. At `until`, the watch ends by itself."""
+        await self._writes.write({"op": "watch", **_face_or_person(id, person), "watchlist": watchlist, "until": until})
 
     async def unwatch(
         self, id: Name | None = None, watchlist: str | None = None, *, person: Name | None = None

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
@@ -87,6 +88,8 @@ def _detail(event: Event) -> dict[str, str]:
             return {"fields": ", ".join(event.changes())}
         case Rename():
             return {"from": str(event.person), "to": str(event.to)}
+        case Watch(until=int(until)):
+            return {"watchlist": str(event.watchlist), "until": datetime.fromtimestamp(until / 1000, UTC).isoformat()}
         case Watch() | Unwatch():
             return {"lists": "off all"} if event.watchlist is None else {"watchlist": event.watchlist}
     return {}

@@ -76,10 +76,10 @@ def rename_person(client: Client, old: str, new: str) -> tuple[int, int]:
     return renamed, merged
 
 
-def watch_faces(client: Client, ids: Iterable[str], watchlist: str) -> Changed:
+def watch_faces(client: Client, ids: Iterable[str], watchlist: str, until: int | None = None) -> Changed:
     _require_threshold(client)
-    name = fields.watchlist(watchlist)
-    return _change(client, ids, {"op": "watch", "watchlist": name}, lambda face: name in face.watchlists)
+    event = _watch(watchlist, until)
+    return _change(client, ids, event, lambda face: event["watchlist"] in face.watchlists or _has_passed(until))
 
 
 def unwatch_faces(client: Client, ids: Iterable[str], watchlist: str | None) -> Changed:
@@ -92,10 +92,10 @@ def unwatch_faces(client: Client, ids: Iterable[str], watchlist: str | None) -> 
     return _change(client, ids, {"op": "unwatch", "watchlist": name}, is_off)
 
 
-def watch_people(client: Client, people: Iterable[str], watchlist: str) -> int:
+def watch_people(client: Client, people: Iterable[str], watchlist: str, until: int | None = None) -> int:
     """Returns the number of their faces. Nothing is sent if a name is unknown."""
     _require_threshold(client)
-    return _change_people(client, people, {"op": "watch", "watchlist": watchlist})
+    return _change_people(client, people, _watch(watchlist, until))
 
 
 def unwatch_people(client: Client, people: Iterable[str], watchlist: str | None) -> int:
@@ -114,6 +114,16 @@ def require_person(client: Client, person: str) -> Person:
 def _require_threshold(client: Client) -> None:
     if client.describe().max_distance is None:
         raise BadField("the gallery has no threshold to raise an alert by; find one with `faceleaf calibrate`")
+
+
+def _watch(watchlist: str, until: int | None) -> dict[str, Any]:
+    if _has_passed(until):
+        raise BadField("`until` lies in the past, so the watch would end at once")
+    return {"op": "watch", "watchlist": fields.watchlist(watchlist), "until": until}
+
+
+def _has_passed(time_ms: int | None) -> bool:
+    return time_ms is not None and time_ms <= time.time() * 1000
 
 
 def _change_people(client: Client, people: Iterable[str], event: Mapping[str, Any]) -> int:

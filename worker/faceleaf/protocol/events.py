@@ -137,10 +137,14 @@ class _WatchlistChange(Struct):
 
 
 class Watch(_WatchlistChange):
-    """Puts a person or a face on a list."""
+    """Puts a person or a face on a list, until a time or for good."""
+
+    until: int | float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.until is not None:
+            self.until = fields.milliseconds(self.until, "until")
         if self.watchlist is None:
             raise BadField(WATCH_NEEDS_LIST)
 

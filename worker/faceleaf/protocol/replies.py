@@ -72,6 +72,7 @@ class Watched(Struct):
     watchlists: list[str]
     person: str | None = None
     id: str | None = None
+    until: dict[str, int] = {}  # by list, for the watches that end by themselves
 
 
 class WatchedPage(Struct):

@@ -39,7 +39,7 @@ def people(replica: Replica, request: ListPeople) -> PeoplePage:
 def watched(replica: Replica, request: ListWatched) -> WatchedPage:
     with replica.watch_directory() as directory:
         found, total = directory.find(request, position_in(request.cursor))
-        entries = (Watched(list(each.watchlists), each.person, each.face_id) for each in found)
+        entries = (Watched(list(each.watchlists), each.person, each.face_id, each.until or {}) for each in found)
         return WatchedPage(*page_of(entries, request.wanted), total)
 
 

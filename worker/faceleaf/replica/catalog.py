@@ -110,6 +110,10 @@ class Catalog:
         """Set these people's watches. With `whole`, nobody else has any."""
         return self._relist(np.empty(0, np.int64), self.watchlists.set_people(whole, people))
 
+    def end_watches(self) -> Rows:
+        rows, people = self.watchlists.end_watches()
+        return self._relist(np.array([row for row in rows if row >= 0], np.int64), people)
+
     def watch_elsewhere(self, rows: Sequence[int], watches: Mapping[int, FaceWatch]) -> Rows:
         """As `Watchlists.set_faces`, for faces of other slices. Their watches count for their people's faces here."""
         return self._relist(np.empty(0, np.int64), self.watchlists.set_faces(rows, watches))
@@ -138,7 +142,10 @@ class Catalog:
     def describe_watched(self, keys: Collection[int] | None) -> dict[int, Listed]:
         present = self.watchlists.listing() if keys is None else filter(self.watchlists.__contains__, keys)
         found = ((key, self.watchlists.entry(key)) for key in present)
-        return {key: Listed(position_of(each.person, each.id), tuple(each.watchlists)) for key, each in found}
+        return {
+            key: Listed(position_of(each.person, each.id), tuple(each.watchlists), until=each.until or None)
+            for key, each in found
+        }
 
     def faces_of(self, person: int) -> ByTime:
         with self._ordering:

@@ -42,6 +42,7 @@ class Listed(Struct, gc=False):
     watchlists: Sequence[str]
     faces: int = 0
     is_counted: bool = True  # false if another slice counts this person
+    until: dict[str, int] | None = None  # by list, for the watches that end by themselves
 
     @property
     def person(self) -> str | None:

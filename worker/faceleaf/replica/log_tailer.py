@@ -151,6 +151,7 @@ class LogTailer:
 
 def _expire(replica: Replica) -> None:
     replica.remove(replica.catalog.take_expired(time.time() * 1000))
+    replica.end_watches()
 
 
 class _Copy:

@@ -1,5 +1,6 @@
 """A gallery in memory: its index, its catalog, and the locks that keep writes away from searches."""
 
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from threading import Lock
@@ -77,6 +78,11 @@ class Replica:
         if whole or people:
             with self._writing():
                 self.watched.note(self.catalog.watch_people(whole, people))
+
+    def end_watches(self) -> None:
+        if self.catalog.watchlists.next_end() <= time.time() * 1000:
+            with self._writing():
+                self.watched.note(self.catalog.end_watches())
 
     def watch_elsewhere(self, rows: Sequence[int], watches: Mapping[int, FaceWatch]) -> None:
         with self._writing():

@@ -52,7 +52,8 @@ class WatchedElsewhere:
         for row in self._due:
             entry = self._entries.get(row)
             if entry and (lists := self._watchlists.of_face(row, entry.person)):
-                self._replica.watched.note_elsewhere(row, entry._replace(watchlists=lists))
+                until = self._watchlists.ends_of(row, entry.person) or None
+                self._replica.watched.note_elsewhere(row, entry._replace(watchlists=lists, until=until))
             else:
                 self._forget(row)
                 self._replica.watched.note_elsewhere(row, None)

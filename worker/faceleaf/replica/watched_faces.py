@@ -27,11 +27,21 @@ class Entry(NamedTuple):
     deadline: float
     text: bytes
     watchlists: list[str]
+    until: dict[str, int] | None = None  # by list, for the watches that end by themselves
 
     @property
     def subject(self) -> int:
         """The same for all faces of one person. A face without a name stands for itself."""
         return self.person or 2**65 + self.row
+
+    def at(self, now_ms: float) -> "Entry | None":
+        """As it stands then. A deadline or the end of a watch must count even while Redis holds the replica up."""
+        if 0 < self.deadline <= now_ms:
+            return None
+        if self.until is None:
+            return self
+        running = [name for name in self.watchlists if self.until.get(name, inf) > now_ms]
+        return self._replace(watchlists=running) if running else None
 
     def face(self) -> Face:
         return unpack_text(self.text)
@@ -192,8 +202,7 @@ class WatchedFaces:
     def _hits(self, found: Neighbours, now_ms: float) -> list[Hit]:
         hits: dict[int, Hit] = {}
         for distance, slot in sorted(zip(found.distances.tolist(), found.slots.tolist(), strict=True)):
-            entry = self._entries[slot]
-            if not 0 < entry.deadline <= now_ms:
+            if entry := self._entries[slot].at(now_ms):
                 hits.setdefault(entry.subject, Hit(distance, entry, [])).faces.append((distance, entry))
         for hit in hits.values():
             hit.faces.sort(key=lambda face: self._rank(face[1]))
@@ -250,4 +259,5 @@ class WatchedFaces:
 def _entries(catalog: Catalog, rows: Rows) -> Iterator[Entry]:
     columns = (catalog[name][rows].tolist() for name in ("person", "deadline"))
     for row, person, deadline in zip(rows.tolist(), *columns, strict=True):
-        yield Entry(row, person, deadline, catalog.texts[row], catalog.watchlists.of_face(row, person))
+        lists, until = catalog.watchlists.of_face(row, person), catalog.watchlists.ends_of(row, person)
+        yield Entry(row, person, deadline, catalog.texts[row], lists, until or None)

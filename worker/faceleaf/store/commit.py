@@ -11,6 +11,7 @@ from faceleaf.store.erasures import Digests
 from faceleaf.store.layouts import KEPT_WATCH_REVISIONS, LOG_OFFSET
 from faceleaf.store.shard import Position
 from faceleaf.store.view import Packed, ShardView
+from faceleaf.store.watches import first_end
 
 _MOST_ARGUMENTS = 4000  # Lua passes at most about 8,000 to one command. Even, so that no pair is split
 _LOG_SPAN = 4_000_000  # an entry weighs 16 plus its slots, which is about a quarter of its bytes
@@ -63,6 +64,9 @@ class Commit:
         self.add("ZREM", "watch_changes", removed)
         self.add("ZADD", "watch_removals", _scored(revision, (digests.of_person(name.decode()) for name in removed)))
         self.add("ZREMRANGEBYSCORE", "watch_removals", ["-inf", str(revision - KEPT_WATCH_REVISIONS)])
+        ends = {name: first_end(value) for name, value in changes.items()}
+        self.add("ZADD", "watch_ends", [part for name, end in ends.items() if end for part in (str(end), name)])
+        self.add("ZREM", "watch_ends", [name for name, end in ends.items() if not end])
         self.set_state(watch_revision=revision)
 
     def pack(self) -> Packed:

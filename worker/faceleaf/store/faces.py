@@ -17,6 +17,10 @@ class Membership(Struct, frozen=True, array_like=True, gc=False):
     watchlist: str
     joined: bytes  # a version
     decided: bool  # by an event; otherwise by an upsert's tag, which a later upsert can withdraw
+    until: int | None = None  # when it ends by itself, in epoch milliseconds
+
+    def has_ended(self, time_ms: float) -> bool:
+        return self.until is not None and self.until <= time_ms
 
 
 class Decisions(Struct, array_like=True, gc=False):
@@ -77,14 +81,17 @@ class StoredFace(Struct, gc=False):
 
     @property
     def is_anonymous(self) -> bool:
-        """Whether the unnamed lifetime applies."""
+        """Whether it has neither a name nor a watch."""
         return self.person is None and not self.decisions.watches
 
     def deadline(self, history: SettingsHistory) -> int:
         """When the face goes, in epoch milliseconds; 0 for never."""
-        if not self.is_anonymous:
+        if self.person is not None:
             return self.expires_at or 0
-        by_lifetime = history.unnamed_deadline(max(time_of(self.version), self.decisions.unnamed_since))
+        ends = [watch.until or 0 for watch in self.decisions.watches]
+        if not all(ends):  # the unnamed lifetime starts only once every watch has ended
+            return self.expires_at or 0
+        by_lifetime = history.unnamed_deadline(max(time_of(self.version), self.decisions.unnamed_since, *ends))
         if self.expires_at and by_lifetime:
             return min(self.expires_at, by_lifetime)
         return self.expires_at or by_lifetime or 0

@@ -11,6 +11,7 @@ SHARD_KEYS = (
     "watches",
     "watch_changes",
     "watch_removals",
+    "watch_ends",
     "erasures",
     "thumbnails",
     "alert_pictures",

@@ -64,6 +64,7 @@ class ShardState:
     lifetime_revision: int
     unreviewed: int  # slots whose deadlines may not follow that revision yet
     watch_revision: int
+    next_watch_end: float | None
     has_erasures: bool
     has_pictures: bool
     next_picture_deadline: float | None
@@ -71,6 +72,7 @@ class ShardState:
     @classmethod
     def of(cls, reply: list[Any]) -> Self:
         """From `scripts/state.lua`."""
+        *reply, watch_end = reply
         flat, head_id, token, faces, tombstones, deadline, oldest, erasures, paused, pictures, picture_deadline = reply
         fields = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
 
@@ -96,6 +98,7 @@ class ShardState:
             lifetime_revision=number("lifetime_revision"),
             unreviewed=number("unreviewed"),
             watch_revision=number("watch_revision"),
+            next_watch_end=watch_end and float(watch_end),
             has_erasures=bool(erasures),
             has_pictures=bool(pictures),
             next_picture_deadline=picture_deadline and float(picture_deadline),

@@ -18,6 +18,11 @@ _changes = shard_script("shard", "history", "watch_changes", flags="no-writes")
 _PAGE = 2000
 
 
+def first_end(packed: bytes | None) -> int | None:
+    """When the first of a person's stored watches ends by itself."""
+    return min((watch.until for watch in unpack_watches(packed) if watch.until), default=None) if packed else None
+
+
 class WatchChanges(NamedTuple):
     whole: bool  # nobody else is watched
     people: dict[str, list[Membership]]  # empty for someone who is no longer watched

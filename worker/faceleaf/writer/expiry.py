@@ -1,4 +1,4 @@
-"""Removing faces and tombstones whose time is up, and keeping deadlines in line with the unnamed lifetime."""
+"""Removing faces, watches and tombstones whose time is up, and keeping deadlines in line with the unnamed lifetime."""
 
 from collections.abc import Container
 
@@ -18,7 +18,8 @@ _TOMBSTONE_SLACK = 1.1
 
 def is_due(state: ShardState, history: SettingsHistory, time_ms: int) -> bool:
     is_outdated = bool(state.unreviewed) or state.lifetime_revision < lifetime_revision(history)
-    return has_expired(state, time_ms) or _has_old_tombstones(state, time_ms) or is_outdated
+    has_leftovers = _has_old_tombstones(state, time_ms) or _has_ended_watches(state, time_ms)
+    return has_expired(state, time_ms) or has_leftovers or is_outdated
 
 
 def has_expired(state: ShardState, time_ms: int) -> bool:
@@ -38,6 +39,11 @@ def expire(gallery: WorkingSet, settled_ms: int) -> None:
             commit.add("HDEL", "ids", ids)
             commit.add("ZREM", "tombstones", ids)
         _review(gallery, shard, commit)
+    if _has_ended_watches(gallery.views[0].state, settled_ms):
+        found = gallery.views[0].read("ZRANGE", "watch_ends", 0, settled_ms, "BYSCORE", "LIMIT", 0, gallery.page)
+        gallery.load_watches(people := [name.decode() for name in found])
+        for person in people:
+            gallery.set_watches(person, [each for each in gallery.watches(person) if not each.has_ended(settled_ms)])
 
 
 def expire_ahead(gallery: WorkingSet, time_ms: int, spared: Container[str]) -> None:
@@ -55,6 +61,10 @@ def expire_ahead(gallery: WorkingSet, time_ms: int, spared: Container[str]) -> N
 def _has_old_tombstones(state: ShardState, time_ms: int) -> bool:
     oldest = state.oldest_tombstone
     return oldest is not None and oldest <= time_ms - TOMBSTONE_LIFE_MS * _TOMBSTONE_SLACK
+
+
+def _has_ended_watches(state: ShardState, time_ms: int) -> bool:
+    return state.next_watch_end is not None and state.next_watch_end <= time_ms
 
 
 def _review(gallery: WorkingSet, shard: int, commit: Commit) -> None:

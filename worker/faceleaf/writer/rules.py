@@ -187,9 +187,9 @@ class Rules:
     # Events about a person
 
     def _rename(self, turn: Turn, event: Rename) -> None:
-        old, new, watches = str(event.person), str(event.to), self._gallery.watches
+        old, new, watches = str(event.person), str(event.to), turn.watches
         if old != new:
-            turn.set_watches(new, watching.merged(watches(new), watches(old)))
+            turn.set_watches(new, watching.of_both(watches(new), watches(old)))
             turn.set_watches(old, [])
             self._reach_faces(turn, event)
 

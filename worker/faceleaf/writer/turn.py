@@ -41,6 +41,13 @@ class Turn:
         if revised != face:
             self.put(revised)
 
+    def running(self, watches: Iterable[Membership]) -> list[Membership]:
+        """Those that have not ended by this event's time. So it never matters when an ended one is cleared away."""
+        return [watch for watch in watches if not watch.has_ended(time_of(self.version))]
+
+    def watches(self, person: str) -> list[Membership]:
+        return self.running(self.gallery.watches(person))
+
     def set_watches(self, person: str, watches: list[Membership]) -> None:
         if not self.is_repeat:
             self.gallery.set_watches(person, watches)

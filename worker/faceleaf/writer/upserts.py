@@ -112,9 +112,7 @@ def _carries_decision(turn: Turn, face: StoredFace) -> bool:
         return True
     if face.person is None:
         return False
-    of_person = (
-        watch for watch in turn.gallery.watches(face.person) if not turn.is_repeat or watch.joined < turn.version
-    )
+    of_person = (watch for watch in turn.watches(face.person) if not turn.is_repeat or watch.joined < turn.version)
     return face.decisions.name_decided or any(watch.decided for watch in of_person)
 
 

@@ -10,7 +10,9 @@ from faceleaf.cli.faces import report_change
 from faceleaf.cli.options import with_settings
 from faceleaf.cli.output import Output, output_options, print_rows, printable
 from faceleaf.cli.spelling import confirm_list, yes_option
+from faceleaf.cli.times import read_moment
 from faceleaf.client import Client
+from faceleaf.files import Reading
 from faceleaf.jobs import editing
 from faceleaf.protocol import fields
 from faceleaf.protocol.replies import Watched
@@ -37,24 +39,31 @@ def command() -> None:
 @command.command()
 @_names
 @click.option("--list", "watchlist", default="default", show_default=True, help="Name of the list, shown in alerts.")
+@click.option(
+    "--until", metavar="TIME", help="When the watch ends by itself: ISO 8601, epoch milliseconds, or from now, as 30d."
+)
 @_are_ids
 @yes_option
 @with_settings
-def add(settings: Settings, names: tuple[str, ...], watchlist: str, are_ids: bool, yes: bool) -> None:
+def add(
+    settings: Settings, names: tuple[str, ...], watchlist: str, until: str | None, are_ids: bool, yes: bool
+) -> None:
     """Put people on a watchlist, and wait until that has taken effect. It covers their future faces too.
 
     \b
     Examples:
       faceleaf watchlist add Ada Grace --list vip
+      faceleaf watchlist add Ada --list banned --until 30d
       faceleaf watchlist add --ids door-17
     """
     done = f"put on the list {watchlist}"
+    end = None if until is None else read_moment(until, "--until", Reading(), is_ahead=True)
     with editing.current_client(settings) as client:
         confirm_list(client, watchlist, yes)
         if are_ids:
-            report_change(editing.watch_faces(client, names, watchlist), done)
+            report_change(editing.watch_faces(client, names, watchlist, end), done)
         else:
-            _report(done, names, editing.watch_people(client, names, watchlist))
+            _report(done, names, editing.watch_people(client, names, watchlist, end))
 
 
 @command.command()
@@ -107,7 +116,7 @@ def show(settings: Settings, watchlist: str | None, query: str | None, output: O
         found = _rows(client, client.watchlists(watchlist=watchlist, query=query))
         wanted = (row for row in found if watchlist is None or row["watchlist"] == fields.nfc(watchlist))
         rows = sorted(wanted, key=itemgetter("watchlist"))
-    print_rows(("watchlist", "person", "id", "expires_at", "ref"), rows, output)
+    print_rows(("watchlist", "person", "id", "expires_at", "ref", "until"), rows, output)
 
 
 def _report(done: str, people: tuple[str, ...], faces: int) -> None:
@@ -115,10 +124,15 @@ def _report(done: str, people: tuple[str, ...], faces: int) -> None:
 
 
 def _rows(client: Client, watched: list[Watched]) -> Iterator[dict[str, Any]]:
-    for face, _ in client.stored(each.id for each in watched if each.person is None and each.id).values():
-        yield from (asdict(face) | {"watchlist": name} for name in face.watchlists)
-    people = {each.person: each.watchlists for each in watched if each.person is not None}
+    unnamed = {each.id: each for each in watched if each.person is None and each.id}
+    for face, _ in client.stored(unnamed).values():
+        yield from (asdict(face) | _place(unnamed[face.id], name) for name in face.watchlists)
+    people = {each.person: each for each in watched if each.person is not None}
     with ThreadPoolExecutor(_LISTINGS_IN_FLIGHT) as pool:
-        for (person, watchlists), faces in zip(people.items(), pool.map(client.faces, people), strict=True):
+        for (person, its), faces in zip(people.items(), pool.map(client.faces, people), strict=True):
             for row in list(map(asdict, faces)) or [{"person": person, "id": None}]:
-                yield from (row | {"watchlist": name} for name in watchlists)
+                yield from (row | _place(its, name) for name in its.watchlists)
+
+
+def _place(watched: Watched, watchlist: str) -> dict[str, Any]:
+    return {"watchlist": watchlist, "until": watched.until.get(watchlist)}

@@ -50,6 +50,7 @@ class RenameRequest(Fields):
 class WatchRequest(Fields):
     person: str
     watchlist: Annotated[str, Meta(min_length=1)]
+    until: int | None = None
 
 
 class UnwatchRequest(Fields):
@@ -147,9 +148,9 @@ async def rename_person(call: Call, body: RenameRequest) -> Renamed:
 
 @endpoint("POST", f"{GALLERY}/person/watch")
 async def watch_person(call: Call, body: WatchRequest) -> Watches:
-    """Put a person on a watchlist."""
-    await call.audit(*acts_of([events.Watch(None, body.person, body.watchlist)]))
-    await call.run(lambda client: editing.watch_people(client, [body.person], body.watchlist))
+    """Put a person on a watchlist. At `until`, in epoch milliseconds, the watch ends by itself."""
+    await call.audit(*acts_of([events.Watch(None, body.person, body.watchlist, body.until)]))
+    await call.run(lambda client: editing.watch_people(client, [body.person], body.watchlist, body.until))
     return await _watches(call, body.person)
 
 
