@@ -10,6 +10,7 @@ JOBS = {
         "configure": "Show or change its settings",
         "calibrate": "Find the match threshold for a false-match rate",
         "grant": "Give a Kafka account the least ACLs for its roles",
+        "reembed": "Copy a gallery to a new one, for another face model",
         "drop": "Delete a gallery and its topics",
     },
     "Run the service": {
