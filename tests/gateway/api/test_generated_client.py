@@ -54,7 +54,7 @@ def test_a_generated_client_stores_searches_and_uploads(api, key, tmp_path, monk
         assert (match.person, match.seen_at, match.watchlists) == ("Gen Client", face.seen_at, ["generated"])
         assert call("search.verify", body=models.VerifyRequest(person="Gen Client", vector=face.vector)).verified
         assert call("search.search", body=models.SearchInput(id="nobody")).error.code == "not_found"
-        name, jpeg = photo_of(5, 0)
+        name, jpeg = photo_of(20, 0)
         assert call("events.enroll", body=models.EnrollBody("Gen Photo", [types.File(io.BytesIO(jpeg), name)])).new == 1
         by_photo = models.VerifyRequest(person="Gen Photo", photo=base64.b64encode(jpeg).decode())
         assert call("search.verify", body=by_photo).verified
