@@ -176,6 +176,22 @@ def test_a_blocked_routine_step_holds_up_no_other_job(start, released):
     wait_for(lambda: len(steps) > 3)
 
 
+def test_a_step_is_not_lost_when_no_thread_can_be_started(start, monkeypatch):
+    refusals, run_sync, steps = [RuntimeError("can't start new thread")] * 2, periodic.to_thread.run_sync, []
+
+    async def refuse_at_first(*arguments, **options):
+        if refusals:
+            raise refusals.pop()
+        await run_sync(*arguments, **options)
+
+    job = Periodic("mirror", lambda: steps.append(None) or inf)
+    start(job)
+    wait_for(lambda: steps)
+    monkeypatch.setattr(periodic.to_thread, "run_sync", refuse_at_first)
+    job.wake.set()
+    wait_for(lambda: len(steps) == 2)
+
+
 def test_pauses_double_up_to_a_limit_and_start_again():
     backoff = Backoff(1, 4)
     assert [backoff.next_pause() for _ in range(4)] == [1, 2, 4, 4]

@@ -80,7 +80,7 @@ class _Peers:
 class _Threads:
     """Threads that start when they are needed, and end when they have been idle for ten seconds.
 
-    Work in no hurry goes one after another, so that an idle worker needs a single thread for it.
+    Work must raise nothing. Work in no hurry goes one after another, so that an idle worker needs one thread for it.
     """
 
     def __init__(self) -> None:
@@ -91,7 +91,7 @@ class _Threads:
         self._runner: asyncio.Task[None] | None = None
 
     def start(self, work: Callable[[], None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._unlimited))
+        task = asyncio.create_task(self._run(work))
         self._tasks.add(task)  # or it could be collected
         task.add_done_callback(self._tasks.discard)
         return task
@@ -100,6 +100,13 @@ class _Threads:
         self._unhurried.append(work)
         if self._runner is None or self._runner.done():
             self._runner = asyncio.create_task(self._run_queue())
+
+    async def _run(self, work: Callable[[], None]) -> None:
+        while True:
+            try:
+                return await to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._unlimited)
+            except RuntimeError:  # the system allows no more threads, so the work waits for one to become idle
+                await asyncio.sleep(_PATIENCE_SECONDS)
 
     async def _run_queue(self) -> None:
         while self._unhurried:
@@ -111,7 +118,8 @@ class _Threads:
 
     def _empty_queue(self) -> None:
         with suppress(IndexError):
-            while work := self._unhurried.popleft():
+            while True:
+                work = self._unhurried.popleft()
                 self._taken += 1
                 work()
 
