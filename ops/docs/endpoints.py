@@ -12,7 +12,8 @@ _NULL = {"type": "null"}
 _SECTIONS = {
     "events": "Sending faces",
     "search": "Searching",
-    "feeds": "Alerts, rejections and the audit log",
+    "alerts": "Alerts and verdicts",
+    "feeds": "Rejections and the audit log",
     "people": "People",
     "rules": "Alert rules",
     "visits": "Visits",

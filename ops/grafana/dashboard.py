@@ -147,7 +147,11 @@ def at_a_glance():
 def ingest():
     yield graph("Events", "Events stored each second.", "ops", {"{{op}}": rate("events_total", "op")}, 6)
     yield graph(
-        "Lag", "Records in Kafka that have not taken effect.", "short", {"lag": highest("ingest_lag_records")}, 6
+        "Lag",
+        "Events in Kafka that have not taken effect, and alerts that the history lacks.",
+        "short",
+        {"events": highest("ingest_lag_records"), "alerts": highest("history_lag_records")},
+        6,
     )
     batch = {"p50": quantile(0.5, "ingest_seconds"), "p99": quantile(0.99, "ingest_seconds")}
     yield graph("Time for a batch", "To check, assign and store one batch of events.", "s", batch, 6)

@@ -7,9 +7,10 @@ from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.history import SettingsHistory
 from faceleaf.protocol.replies import Match
 from faceleaf.store import Store
+from faceleaf.store.faces import Decisions, StoredFace
 from faceleaf.store.history import AlertFilter, History, filing
 from faceleaf.store.history.decisions import HistoryChanges
-from faceleaf.store.history.tables import BATCH, Tables
+from faceleaf.store.history.tables import BATCH, tables_of
 from faceleaf.store.keyspace import delete_keys
 from faceleaf.store.layouts import VERSION
 
@@ -30,7 +31,7 @@ class StoredHistory(History):
     def __init__(self, redis):
         settings = SettingsHistory.of(GallerySettings(dim=4, metric="cosine"))
         super().__init__(Store.draft(redis, f"g-{secrets.token_hex(4)}", settings, b"salt"))
-        self.tables, self.offset = Tables(self.store), 0
+        self.tables, self.offset = tables_of(self.store), 0
         redis.hset(self.store.shards[0].keys["state"], "epoch", self.store.epoch)
         filing.start(self.store, "topic")
 
@@ -46,10 +47,15 @@ class StoredHistory(History):
 
     def event(self, name, *arguments):
         """Calls one method of `HistoryChanges`, and commits."""
-        result = getattr(changes := HistoryChanges(self.store), name)(*arguments)
+        result = getattr(changes := HistoryChanges(tables_of(self.store)), name)(*arguments)
         for command in changes.commands():
             self.store.redis.execute_command(*command)
         return result
+
+    def change_face(self, face_id, person, tick):
+        """A watched face without a name gets one, or with None is deleted."""
+        old = StoredFace(face_id, b"", b"", decisions=Decisions(was_watched=True))
+        self.event("change_face", old, person and old.named(person), version(tick))
 
     def erase(self, person, tick):
         return self.event("erase", self.tables.digests.of_person(person), version(tick))

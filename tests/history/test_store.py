@@ -79,9 +79,9 @@ def test_alerts_end_up_the_same_whenever_they_are_stored(history, stored_after):
     events = [
         lambda: history.event("rename", "Ann Maiden", "Ann Married", version(10)),
         lambda: history.event("rename", "Ann Maiden", "Second Holder", version(20)),
-        lambda: history.event("name_face", "visitor", "Ann Married", version(30)),
-        lambda: history.event("end_face", "badge", version(40)),
-        lambda: history.event("name_face", "badge", "Cara", version(50)),
+        lambda: history.change_face("visitor", "Ann Married", 30),
+        lambda: history.change_face("badge", None, 40),
+        lambda: history.change_face("badge", "Cara", 50),
         lambda: history.event("give_verdict", GiveVerdict("second", "right", "Second Holder again"), version(55)),
         lambda: history.erase("Second Holder", 60),
     ]

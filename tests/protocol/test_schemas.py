@@ -62,15 +62,17 @@ VALUES = [
     ),
 ]
 VECTORS = [None, 1, "", "not base64", [], [[]], [1, 2, 3, None], [1, 2, 3, "4"], [[1, 2, 3, 4]], [[1, 2, 3, 4]] * 2, {}]
+_OF_ALERT = {op: {"alert_id": "f", "as_of": ""} for op in ("verdict", "exclude", "forget")}
 SMALLEST = {
     "event": [
         *(
-            {"op": op, "id": "a", "person": "b", "to": "c", "ref": "d", "vector": [1, 2, 3, 4]}
+            {"op": op, "id": "a", "person": "b", "to": "c", "ref": "d", "vector": [1, 2, 3, 4]} | _OF_ALERT.get(op, {})
             for op in events.KINDS
             if op != "watch"
         ),
         {"op": "watch", "id": "a", "watchlist": "e"},
         {"op": "watch", "person": "b", "watchlist": "e"},
+        {"op": "verdict", "alert_id": "f", "verdict": "right", "add_face": True},
     ],
     "request": [
         {"id": "a"},
@@ -107,7 +109,7 @@ def quick_validator(kind):
 def is_accepted(kind, message):
     try:
         read = events.read_event(message) if kind == "event" else requests.read_request(message)
-        if isinstance(read, events.Upsert) or getattr(read, "vector", None) is not None:
+        if isinstance(read, events.Upsert | events.Exclude) or getattr(read, "vector", None) is not None:
             vectors.read(read.vector, 4)
     except BadInput:
         return False

@@ -8,7 +8,8 @@ import pytest
 
 from faceleaf.errors import BadField, Conflict, TooLarge
 from faceleaf.store import thumbnails
-from faceleaf.store.erasure_checks import are_erased
+from faceleaf.store.history import sightings
+from faceleaf.store.history.tables import tables_of
 from faceleaf.store.keyspace import delete_keys
 from tests.harness import random_faces, wait_for
 
@@ -56,23 +57,22 @@ def test_a_sightings_picture_is_kept_only_with_an_alert_and_goes_when_its_person
     client.apply([{"id": "w", "vector": FACES[2], "person": "Jhon", "tags": {"watchlist": "x"}}])
     client.apply([{"id": "v", "vector": FACES[3], "person": "Vi", "tags": {"watchlist": "x"}}])
     feed = client.alerts(seconds=90)
-    sightings = [(FACES[4], jpeg("stranger")), (FACES[2], jpeg("Jhon")), (FACES[3], jpeg("Vi")), (FACES[3], b"bad")]
-    records = [
-        {"id": 1, "vector": face.tolist(), "thumbnail": base64.b64encode(its).decode()} for face, its in sightings
-    ]
+    seen = [(FACES[4], jpeg("stranger")), (FACES[2], jpeg("Jhon")), (FACES[3], jpeg("Vi")), (FACES[3], b"bad")]
+    records = [{"id": 1, "vector": face.tolist(), "thumbnail": base64.b64encode(its).decode()} for face, its in seen]
     gallery.send(json.dumps(records).encode(), topic=gallery.topics.sightings)
-    alerts, store = [next(feed) for _ in range(3)], gallery.store()
+    alerts, history = [next(feed) for _ in range(3)], client.open_history()
     ids = [alert.alert_id for alert in alerts]
-    wait_for(lambda: thumbnails.of_alerts(store, ids) == [jpeg("Jhon"), jpeg("Vi"), None])
-    assert gallery.redis.hlen(store.shards[0].keys["alert_pictures"]) == 2
+    wait_for(lambda: history.thumbnails(ids) == [jpeg("Jhon"), jpeg("Vi"), None])
+    assert gallery.redis.hlen(tables_of(history.store).keys.alert_thumbnails) == 2
     assert not any(b"thumbnail" in record.value for record in gallery.records(gallery.topics.alerts))
 
     client.apply([{"op": "rename", "person": "Jhon", "to": "John"}, {"op": "erase", "person": "John"}])
-    assert are_erased(store, alerts) == [True, False, False]
-    thumbnails.keep_for_alerts(store, [thumbnails.AlertPicture(alerts[0], jpeg("by a worker that is behind"))], 10**6)
-    thumbnails.keep_for_alerts(store, [thumbnails.AlertPicture(alerts[2], jpeg("expired"))], 0)
-    wait_for(lambda: thumbnails.of_alerts(store, ids) == [None, jpeg("Vi"), None])
-    assert gallery.redis.zcard(store.shards[0].keys["alert_subjects"]) == 2
+    assert history.as_of_today(alerts) == [None, *alerts[1:]]
+    history.update()
+    sightings.keep(
+        history.store, [sightings.KeptSighting(ids[0], alerts[0].at, b"", jpeg("by a worker that is behind"))]
+    )
+    assert history.thumbnails(ids) == [None, jpeg("Vi"), None]
 
 
 def test_a_gateway_key_touches_only_its_own_faces_and_cannot_expire_a_named_one(gallery, client):
@@ -100,7 +100,11 @@ def test_pictures_are_exported_and_restored(gallery, client, new_gallery, tmp_pa
 
 def test_turning_pictures_off_removes_them_and_drops_new_ones(gallery, client):
     gallery.run("configure", "--no-thumbnails")
-    keys = [shard.keys[name] for shard in gallery.store().shards for name in ("thumbnails", "alert_pictures")]
+    keys = [
+        shard.key(name)
+        for shard in gallery.store().shards
+        for name in ("thumbnails", "alert_thumbnails", "alert_vectors")
+    ]
     wait_for(lambda: not gallery.redis.exists(*keys))
     events = [
         {"id": "late", "vector": FACES[7].tolist(), "thumbnail": "any"},

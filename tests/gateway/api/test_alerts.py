@@ -42,6 +42,19 @@ def test_a_monitor_sees_the_pictures_of_alerts_and_no_others(api, other, key):
     assert api.get("pictures/person", key.manage, name=bystander["person"]) == JPEG
 
 
+def test_a_wrong_alerts_exclusion_is_listed_found_and_removed(api, other, key):
+    face = new_person(api, key, tags={"watchlist": "x"})
+    named = {"alert_id": raise_alert(api, key, face)["alert_id"]}
+    assert api.post("alerts/verdict", key.review, named | {"verdict": "wrong"})["learnt"]
+    listed = other.get("exclusions", key.review, person=face["person"])
+    assert listed == api.get("exclusions", key.review, person=face["person"])
+    assert [(each["alert_id"], each["by"]) for each in listed["exclusions"]] == [(named["alert_id"], key.review.name)]
+    (found,) = api.post("exclusions/search", key.manage, {"vector": face["vector"]})["faces"]
+    assert (found["alert_id"], found["excluded"]) == (named["alert_id"], True)
+    assert api.post("exclusions/remove", key.review, named) == listed
+    assert api.post("exclusions/search", key.manage, {"vector": face["vector"]}) == {"faces": []}
+
+
 def test_one_key_cannot_take_all_streams(api, gallery, key):
     greedy = add_key(gallery, "monitor")
     with ExitStack() as streams:

@@ -60,4 +60,4 @@ def test_a_generated_client_stores_searches_and_uploads(api, key, tmp_path, monk
         assert call("search.verify", body=by_photo).verified
         assert call("search.search", body=models.SearchInput(photo=by_photo.photo, k=1)).faces[0].box
         assert call("service.get_status").settings.dim == len(face.vector)
-        assert call("feeds.get_alerts", watchlist="generated").alerts == []
+        assert call("alerts.get_alerts", watchlist="generated").alerts == []

@@ -38,9 +38,10 @@ def test_a_person_is_found_watched_renamed_exported_and_erased(api, key, gallery
 
     assert api.post("person/rename", manage, {"person": old, "to": new}) == {"renamed": 2, "merged": 0}
     assert new in [each["person"] for each in api.get("watchlists", manage)["watched"]]
-    assert api.get("alerts", manage, person=new)["alerts"] == [alert]
+    renamed = alert | {"match": alert["match"] | {"person": new}}
+    assert api.get("alerts", manage, person=new)["alerts"] == [renamed]
     exported = api.get("person/export", manage, name=new)
-    assert (len(exported["faces"]), exported["alerts"]) == (2, [alert])
+    assert (len(exported["faces"]), exported["alerts"]) == (2, [renamed])
 
     preview = api.get("person/erasure", manage, name=new)
     assert (preview["faces"], [each["face"]["id"] for each in preview["similar"]]) == (2, [visit["id"]])
@@ -58,7 +59,7 @@ def test_a_person_is_found_watched_renamed_exported_and_erased(api, key, gallery
     with receiver() as server:
         hook = Webhook(url=f"http://127.0.0.1:{server.server_port}/ok", secret="s" * 16)
         deliverer = Deliverer("late", hook, gallery.settings, gallery.cluster, SharedRedis(gallery.settings))
-        for waited in (alert, after, after | {"at": alert["at"], "nearer": alert["match"]}):
+        for waited in (alert, after, after | {"at": alert["at"], "as_of": alert["as_of"], "nearer": alert["match"]}):
             deliverer.deliver(msgspec.convert(waited, Alert))
         assert server.ids("/ok") == [after["alert_id"]] * 2 and json.loads(server.calls["/ok"][1][1])["nearer"] is None
     actions = [record["action"] for record in audited(api, key, person=new)]

@@ -191,7 +191,7 @@ def test_a_fault_in_checking_one_record_costs_no_other_its_alert(new_gallery, mo
     records = [Record("s", 0, at, 0, None, codec.encode({"id": at, "vector": faces.tobytes()}), []) for at in range(3)]
     state = GalleryState(gallery.name, MetadataCache(gallery.redis, gallery.name, lambda: False))
     with SharedProducer(gallery.settings) as producer, ThreadPoolExecutor(1) as thread:
-        outbox, pictures = Outbox(producer, state), AlertPictures(gallery.cluster, state, thread)
+        outbox, pictures = Outbox(producer, state), AlertPictures(state, thread)
         checker = alerter.Alerter(state, Learning(state), pictures, RedisThread())
         checker.open(outbox)
         assert checker.check(records, replica, 0) == 2

@@ -53,10 +53,10 @@ def roles(gallery: str) -> dict[str, Role]:
         "monitor": role("monitor, which reads alerts and rejections", Acl("Read", [names.alerts, names.rejected])),
         "worker": role(
             "worker",
-            Acl("Read", [*consumed, names.settings, names.erasures]),  # the last for `doctor`
+            Acl("Read", [*consumed, names.alerts, names.settings, names.erasures]),  # the last for `doctor`
             Acl("Read", [names.group(topic) for topic in consumed], "group"),
             Acl("Describe", [FLEET_PREFIX], "group", prefixed=True),  # to take over from workers for a pattern
-            Acl("Write", [names.rejected, names.alerts, names.erasures]),
+            Acl("Write", [names.rejected, names.alerts, names.erasures, names.events]),  # the last for exclusions
             Acl("Write", [names.replies], prefixed=True),
             describe_configs,
         ),
@@ -81,7 +81,7 @@ def roles(gallery: str) -> dict[str, Role]:
         ),
         "restorer": role(
             "restorer, who runs create, migrate, restore and reattach, and also needs a worker's",
-            Acl("Write", [names.events, names.settings]),
+            Acl("Write", [names.settings]),
             Acl("Delete", [names.events]),
             Acl("Describe", [names.audit]),
             extends="worker",

@@ -12,6 +12,8 @@ from faceleaf.store.connect import Connection, RedisFull
 from faceleaf.store.consistent_read import Contents
 from faceleaf.store.erasures import Erasure
 from faceleaf.store.faces import Membership, StoredFace
+from faceleaf.store.history.lineage import Subject
+from faceleaf.store.history.tables import StoredExclusion, StoredVerdict
 from faceleaf.store.layouts import VERSION
 from faceleaf.store.loading import Loader
 
@@ -56,12 +58,26 @@ class Erasures(Struct, tag="erasures"):
     items: list[tuple[bytes, Erasure]]  # by digest
 
 
-Part = Faces | Tombstones | Waiting | Unconfirmed | Watches | Erasures
+class Lineage(Struct, tag="lineage"):
+    items: list[tuple[bytes, Subject]]  # by digest
+
+
+class Verdicts(Struct, tag="verdicts"):
+    items: list[tuple[bytes, StoredVerdict]]  # by the alert's id
+
+
+class Exclusions(Struct, tag="exclusions"):
+    items: list[tuple[bytes, StoredExclusion]]  # by the alert's id
+
+
+Part = Faces | Tombstones | Waiting | Unconfirmed | Watches | Erasures | Lineage | Verdicts | Exclusions
 
 
 def besides_faces(contents: Contents) -> Iterator[Part]:
     yield from (Tombstones(shard.tombstones) for shard in contents.shards)
     yield from (Watches(list(contents.watches.items())), Erasures(list(contents.erasures.items())))
+    yield from (Lineage(list(contents.lineage.items())), Verdicts(list(contents.verdicts.items())))
+    yield Exclusions(list(contents.exclusions.items()))
 
 
 def load(loader: Loader, parts: Iterable[Part], redis: Connection, hold_on: Callable[[], object]) -> None:
@@ -87,5 +103,7 @@ def _add(loader: Loader, part: Part) -> None:
             loader.add_watches(dict(part.items))
         case Erasures():
             loader.add_erasures(dict(part.items))
+        case Lineage() | Verdicts() | Exclusions():
+            loader.add_history(str(part.__struct_config__.tag), part.items)
         case _:
             assert_never(part)

@@ -22,6 +22,7 @@ class Following(NamedTuple):
     seconds: float | None
     most: int | None
     as_json: bool
+    reading: Reading  # of times
 
     def show(self, entries: Iterator[Entry], line: Callable[[Entry], str]) -> None:
         with suppress(KeyboardInterrupt):
@@ -39,7 +40,7 @@ def feed_options(function: Callable[..., None]) -> Callable[..., None]:
     """Gives a command `following`."""
 
     @click.option("--since", metavar="TIME", help=f"Start from this time: {SPELLINGS}.  [default: now]")
-    @click.option("--timezone", metavar="ZONE", help="Time zone for a --since that names none.  [default: local]")
+    @click.option("--timezone", metavar="ZONE", help="Time zone for a time that names none.  [default: local]")
     @click.option("--count", type=click.IntRange(1), metavar="N", help="Stop after this many.")
     @click.option(
         "--seconds",
@@ -52,7 +53,8 @@ def feed_options(function: Callable[..., None]) -> Callable[..., None]:
     def run(
         since: str | None, timezone: str | None, count: int | None, seconds: float | None, as_json: bool, **others: Any
     ) -> None:
-        since_ms = None if since is None else read_moment(since, "--since", Reading(timezone=read_zone(timezone)))
-        function(following=Following(since_ms, seconds, count, as_json), **others)
+        reading = Reading(timezone=read_zone(timezone))
+        since_ms = None if since is None else read_moment(since, "--since", reading)
+        function(following=Following(since_ms, seconds, count, as_json, reading), **others)
 
     return run

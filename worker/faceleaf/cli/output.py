@@ -19,6 +19,7 @@ Output = Literal["table", "json", "csv"]
 Row = Mapping[str, Any]
 
 _TIME_COLUMNS = (
+    "at",
     "seen_at",
     "expires_at",
     "created_at",

@@ -31,7 +31,9 @@ JOBS = {
         "visits": "List when and where a person, or the face in a photo, was seen",
         "watchlist": "Choose who raises alerts",
         "rule": "Choose where and when they do, and alert on strangers",
-        "alerts": "Print alerts as they are raised",
+        "alerts": "Print alerts as they are raised, or past ones",
+        "verdict": "Mark an alert as seen, right or wrong",
+        "exclusions": "List, find and remove the look-alikes that were marked wrong",
     },
     "Manage people and faces": {
         "people": "List people, or list or export one person's faces",

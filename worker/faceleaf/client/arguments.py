@@ -84,6 +84,16 @@ class SearchOptions(VerifyOptions, total=False):
     exact: bool | None
 
 
+class HistoryFilter(TypedDict, total=False):
+    since: Time | None
+    until: Time | None
+    person: Name | None
+    camera: Name | None
+    watchlist: str | None
+    rule: str | None
+    verdict: Literal["none", "seen", "right", "wrong"] | None
+
+
 class Verification(Struct):
     """True if the face is that person's. `id`, `distance` and `similarity` are those of their nearest face."""
 

@@ -77,6 +77,8 @@ class Client:
     watch = _blocking(Operations.watch)
     unwatch = _blocking(Operations.unwatch)
     erase = _blocking(Operations.erase)
+    verdict = _blocking(Operations.verdict)
+    forget = _blocking(Operations.forget)
     publish = _blocking(Operations.publish)
     sight = _blocking(Operations.sight)
     heartbeat = _blocking(Operations.heartbeat)
@@ -101,6 +103,9 @@ class Client:
     rules = _blocking(Operations.rules)
     add_rule = _blocking(Operations.add_rule)
     remove_rule = _blocking(Operations.remove_rule)
+    history = _blocking(Operations.history)
+    exclusions = _blocking(Operations.exclusions)
+    open_history = _blocking(Operations.open_history)
 
     def separately(self) -> AbstractContextManager[None]:
         """Inside this block, `flush` and `sync` report on the block's own writes alone."""

@@ -4,11 +4,11 @@ import random
 import secrets
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import count
 from threading import RLock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from faceleaf import limits
 from faceleaf.client.replies import Replies
@@ -18,6 +18,9 @@ from faceleaf.kafka import AckOrError, Cluster, Headers, PartitionCounts, Produc
 from faceleaf.protocol import codec
 from faceleaf.protocol.gallery import Topics
 from faceleaf.settings import Settings
+
+if TYPE_CHECKING:
+    from faceleaf.store import Store
 
 DELIVERY_SECONDS = 30
 _ROOM_CHECK_SECONDS = 0.005
@@ -41,6 +44,7 @@ class Core:
         self._is_closed = False
         self._producer: Producer | None = None
         self._cluster: Cluster | None = None
+        self._redis: Any = None
         self._partition_counts = PartitionCounts(self.cluster)
         self._request_numbers = count(random.randrange(limits.MAX_PARTITIONS))  # so clients start on other partitions
 
@@ -69,6 +73,16 @@ class Core:
             self.check_open()
             self._cluster = self._cluster or self._opened.enter_context(Cluster(self.settings, mostly_idle=True))
             return self._cluster
+
+    def store(self) -> "Store":
+        """Only alert rules and the history need Redis. It is opened each time, since a restore replaces it."""
+        from faceleaf.store import Store  # slow to import
+        from faceleaf.store.connect import connect
+
+        with self._opening:
+            self.check_open()
+            self._redis = self._redis or self._opened.enter_context(closing(connect(self.settings)))
+        return Store.open(self.settings, self._redis)
 
     def ends(self, topic: str) -> dict[int, int]:
         cluster = self.cluster()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from math import inf
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 from weakref import WeakSet
 
 from msgspec.structs import astuple
@@ -17,6 +17,7 @@ from faceleaf import limits
 from faceleaf.client import shutdown
 from faceleaf.client.arguments import (
     FaceFields,
+    HistoryFilter,
     Name,
     NameOptions,
     RequestOptions,
@@ -37,8 +38,8 @@ from faceleaf.client.refusals import refusal_error
 from faceleaf.client.waiting import off_loop
 from faceleaf.client.writes import OnRefused, Writes
 from faceleaf.errors import BadField, FaceleafError, NotFound, TooLarge
-from faceleaf.protocol.alerts import Alert
-from faceleaf.protocol.events import Rejection
+from faceleaf.protocol.alerts import Alert, Exclusion
+from faceleaf.protocol.events import Rejection, VerdictName
 from faceleaf.protocol.fields import milliseconds
 from faceleaf.protocol.fields import name as checked_name
 from faceleaf.protocol.replies import (
@@ -59,6 +60,9 @@ from faceleaf.protocol.replies import (
 from faceleaf.protocol.requests import DEFAULT_TIMEOUT_MS
 from faceleaf.protocol.rules import AddedRule, RuleState
 from faceleaf.settings import Settings
+
+if TYPE_CHECKING:
+    from faceleaf.store.history import History, Page
 
 _LONGEST_WAIT = limits.LONGEST_WAIT_MS / 1000
 _LISTS_SECONDS = 5  # that a new rule waits for a worker to say which lists there are
@@ -145,6 +149,23 @@ class Operations:
         await self._writes.write({"op": "erase", "person": person})
         await self._writes.events.let_clock_pass()
         self._writes.raise_own_failures()
+
+    async def verdict(
+        self,
+        alert_id: str,
+        verdict: VerdictName | None,
+        *,
+        note: str | None = None,
+        by: str | None = None,
+        add_face: bool = False,
+    ) -> None:
+        """Mark an alert, or with None take its verdict back. An exclusion or a new face follows a moment later."""
+        given = {"alert_id": alert_id, "verdict": verdict, "note": note, "by": by, "add_face": add_face or None}
+        await self._writes.write({"op": "verdict", **given})
+
+    async def forget(self, alert_id: str) -> None:
+        """Remove an alert's exclusion for good, with the sighting's vector and picture."""
+        await self._writes.write({"op": "forget", "alert_id": alert_id})
 
     async def publish(
         self, events: Iterable[Mapping[str, Any]], *, paced: bool = True, on_refused: OnRefused | None = None
@@ -296,31 +317,56 @@ class Operations:
             first += len(part)
         return found
 
-    # Alert rules. They are gallery settings, so these alone need Redis too, and load its library when first used.
+    # Alert rules. They are gallery settings, so these need Redis too, and load its library when first used.
 
     async def rules(self) -> list[RuleState]:
         """Each with its state, its threshold, and the share of its alerts that were marked wrong."""
         from faceleaf.client import rules
 
-        return await off_loop(rules.with_store, self.settings, rules.states)
+        return await off_loop(lambda: rules.states(self._core.store()))
 
     async def add_rule(self, name: str, **fields: Unpack[RuleFields]) -> AddedRule:
         """Add a rule, or replace the one of that name. The result's `warnings` say why it may not do what was meant."""
         from faceleaf.client import rules
 
         options, cluster = {"name": name, **fields}, await off_loop(self._core.cluster)
-        rule = await off_loop(rules.with_store, self.settings, lambda store: rules.add(cluster, store, options))
+        rule = await off_loop(lambda: rules.add(cluster, self._core.store(), options))
         try:
             pages = await self._reads.pages({"op": "lists", "timeout": _LISTS_SECONDS}, ListsPage)
             watchlists = {each.name for page in pages for each in page.lists}
         except FaceleafError:
             watchlists = None
-        return await off_loop(rules.with_store, self.settings, lambda store: rules.report(store, rule, watchlists))
+        return await off_loop(lambda: rules.report(self._core.store(), rule, watchlists))
 
     async def remove_rule(self, name: str) -> None:
         from faceleaf.client import rules
 
-        await off_loop(rules.with_store, self.settings, lambda store: rules.remove(self._core.cluster(), store, name))
+        await off_loop(lambda: rules.remove(self._core.cluster(), self._core.store(), name))
+
+    # The history. These read Redis too.
+
+    async def history(self, *, limit: int = 100, cursor: str | None = None, **wanted: Unpack[HistoryFilter]) -> "Page":
+        """One page of past alerts, newest first, with today's names and verdicts and without the erased."""
+        from faceleaf.store.history import AlertFilter
+
+        if not 1 <= limit <= limits.MAX_PAGE:
+            raise BadField(f"`limit` must be from 1 to {limits.MAX_PAGE:,}")
+        if unknown := wanted.keys() - HistoryFilter.__optional_keys__:
+            raise BadField(f"the history has no filter {min(unknown)!r}")
+        checked = AlertFilter(**plain(wanted, None)).checked()
+        return await off_loop((await self.open_history()).page, checked, limit, cursor)
+
+    async def exclusions(self, person: Name | None = None) -> list[Exclusion]:
+        """The look-alikes that were marked `wrong`, for one person or for all, newest first."""
+        name = None if person is None else checked_name(person, "person")
+        return [each.exclusion for each in await off_loop((await self.open_history()).exclusions, name)]
+
+    async def open_history(self) -> "History":
+        """For `faceleaf.jobs`. It holds this client's writes so far, and every alert that Kafka has."""
+        from faceleaf.client.history import whole_history
+
+        positions = await self.flush()
+        return await off_loop(lambda: whole_history(self._core.cluster(), self._core.store(), dict(positions)))
 
     # Following. These block, and each client iterates over the feed in its own way.
 

@@ -1,6 +1,6 @@
 """Adding, removing and listing alert rules. They are gallery settings, so this needs Redis as well as Kafka."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,17 +11,10 @@ from faceleaf.kafka import Cluster, settings_topic
 from faceleaf.protocol import fields
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.rules import AddedRule, Rule, RuleState
-from faceleaf.settings import Settings
 from faceleaf.store import Store, learning
-from faceleaf.store.connect import connect
 from faceleaf.store.learning import Learnt
 
 Result = TypeVar("Result")
-
-
-def with_store(settings: Settings, job: Callable[[Store], Result]) -> Result:
-    with connect(settings) as redis:
-        return job(Store.open(settings, redis))
 
 
 def add(cluster: Cluster, store: Store, options: Mapping[str, Any]) -> Rule:

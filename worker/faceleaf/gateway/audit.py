@@ -13,7 +13,19 @@ from faceleaf.gateway.authentication import Sender
 from faceleaf.gateway.keys import now_ms
 from faceleaf.gateway.permissions import deciding_fields
 from faceleaf.kafka import Producer
-from faceleaf.protocol.events import OPS, Erase, Event, Rename, Unwatch, Update, Upsert, Watch
+from faceleaf.protocol.events import (
+    OPS,
+    Erase,
+    Event,
+    Exclude,
+    Forget,
+    GiveVerdict,
+    Rename,
+    Unwatch,
+    Update,
+    Upsert,
+    Watch,
+)
 from faceleaf.protocol.gallery import Topics
 
 _SUBJECTS_A_RECORD = 250  # of the longest kind, so many names and ids still fit one
@@ -86,6 +98,12 @@ def _detail(event: Event) -> dict[str, str]:
             return deciding_fields(event)
         case Update():
             return {"fields": ", ".join(event.changes())}
+        case GiveVerdict():
+            return {"alert_id": event.alert_id, "verdict": event.verdict or "cleared"} | (
+                {"add_face": "true"} if event.add_face else {}
+            )
+        case Exclude() | Forget():
+            return {"alert_id": event.alert_id}
         case Rename():
             return {"from": str(event.person), "to": str(event.to)}
         case Watch(until=int(until)):

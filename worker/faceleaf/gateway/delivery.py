@@ -8,7 +8,6 @@ from fnmatch import fnmatchcase
 from functools import partial
 from threading import Event
 
-from msgspec.structs import replace
 from tenacity import Retrying, retry_if_exception_type, wait_exponential
 
 from faceleaf.client.feeds import read_entry
@@ -21,9 +20,9 @@ from faceleaf.protocol import fields
 from faceleaf.protocol.alerts import Alert
 from faceleaf.protocol.gallery import Topics
 from faceleaf.settings import Destination, Notification, Settings
-from faceleaf.store import destinations, thumbnails
+from faceleaf.store import destinations
 from faceleaf.store.destinations import DestinationReport, SetAside
-from faceleaf.store.erasure_checks import are_erased, known_at
+from faceleaf.store.history import History
 from faceleaf.telemetry.logs import log, log_fault
 
 _PAUSES = wait_exponential(multiplier=0.5, max=30)
@@ -147,13 +146,12 @@ class Deliverer:
         """Redis is asked only if Kafka shows an erasure since the alert, so that new alerts outlast its outage."""
         try:
             erasures = self._cluster.topic(self._topics.erasures)
-            firsts = self._cluster.first_since(erasures, known_at(alert) - _CLOCK_MARGIN_MS)
+            firsts = self._cluster.first_since(erasures, alert.known_at - _CLOCK_MARGIN_MS)
             if firsts == self._cluster.ends(erasures):
                 return alert
-            is_erased, is_nearer_erased = are_erased(self._open_store(), [alert, replace(alert, match=alert.nearer)])
+            return History(self._open_store()).as_of_today([alert])[0]
         except FaceleafError as error:
             raise NotDelivered(f"the gateway cannot tell whether the alert's person was erased: {error}") from None
-        return None if is_erased else replace(alert, nearer=None) if is_nearer_erased else alert
 
     def _picture_of(self, alert: Alert) -> bytes | None:
         """A message goes without its picture, rather than wait long for Redis."""
@@ -167,7 +165,7 @@ class Deliverer:
         """In a burst, a worker stores an alert's picture a moment after it raises the alert."""
         store = self._open_store()
         stored_by = min((alert.at or 0) / 1000, time.time()) + 1 if store.head().settings.thumbnails else 0
-        while not (picture := thumbnails.of_alerts(store, [alert.alert_id])[0]) and time.time() < stored_by:
+        while not (picture := History(store).thumbnails([alert.alert_id])[0]) and time.time() < stored_by:
             time.sleep(0.1)
         return picture
 

@@ -50,7 +50,6 @@ class Gallery:
         self._version = self._settings_version()
         self.settings = self._read_settings()
         self.relay = Relay(settings, threads)
-        self.alerted_faces: set[str] = set()  # ids that alerts were seen to match
         self._clients: dict[bool, Client] = {}
         self._connecting = Lock()
 

@@ -25,7 +25,7 @@ from faceleaf.kafka import Cluster, MissingTopic, Producer, Record, open_produce
 from faceleaf.protocol.gallery import KEYS_TOPIC, SESSIONS_TOPIC
 from faceleaf.telemetry.logs import log, log_fault
 
-Scope = Literal["camera", "enroll", "search", "monitor", "manage"]
+Scope = Literal["camera", "enroll", "search", "monitor", "review", "manage"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 UNREADABLE = "the gateway cannot read its keys from Kafka; its log has the cause"

@@ -2,7 +2,7 @@
 
 from faceleaf.gateway.errors import Forbidden
 from faceleaf.gateway.keys import Key, Scope
-from faceleaf.protocol.events import OPS, WATCHLIST_TAG, Event, Upsert
+from faceleaf.protocol.events import OPS, WATCHLIST_TAG, Event, GiveVerdict, Upsert
 
 
 def require(key: Key, what: str, *scopes: Scope) -> None:
@@ -12,6 +12,8 @@ def require(key: Key, what: str, *scopes: Scope) -> None:
 
 def admit_event(key: Key, event: Event) -> None:
     """Raises Forbidden. An upsert is marked with its key, and workers then keep it off others' faces."""
+    if isinstance(event, GiveVerdict):
+        event.by = key.name
     if key.has("manage"):
         return
     if not isinstance(event, Upsert):

@@ -9,15 +9,17 @@ from msgspec import Struct
 
 from faceleaf import limits
 from faceleaf.client import Client
-from faceleaf.errors import NotFound, SetupError, TooLarge, Unavailable
+from faceleaf.errors import NotFound, SetupError, Stale, TooLarge, Unavailable
 from faceleaf.jobs.editing import apply_until_done, require_person
 from faceleaf.jobs.searching import search_remaining
+from faceleaf.jobs.verdicts import Floats, find_unclaimed
 from faceleaf.kafka.cluster import Cluster
 from faceleaf.protocol import fields
 from faceleaf.protocol.gallery import Topics
 from faceleaf.protocol.replies import Face, Person
 from faceleaf.settings import Settings
 from faceleaf.store import Store
+from faceleaf.store.history import AlertFilter, History
 from faceleaf.store.people import blocks_of, time_of_erasure
 from faceleaf.store.records import Block, key_of
 
@@ -42,6 +44,13 @@ class Copy(Struct):
     removal: str | None = None  # what does
 
 
+_UNREAD_HISTORY = Copy(
+    "the history in Redis",
+    "alerts, and any pictures or exclusions of the person that were nobody's on record",
+    removal="an ingest worker, for the alerts; `faceleaf exclusions find`, for the rest",
+)
+
+
 class Receipt(Struct):
     gallery: str
     person: str
@@ -51,6 +60,12 @@ class Receipt(Struct):
     kept: list[str]  # ids of similar faces that were given a name meanwhile
     remaining: list[Copy]
     already_erased: bool = False  # by an earlier call, of whose faces nothing is left to list
+    # What left the history. All are None if it could not be read, and then `remaining` lists it.
+    alerts: int | None = None
+    exclusions: int | None = None
+    sightings: list[str] | None = (
+        None  # ids of other alerts, which have lost a picture or vector that matched the person
+    )
 
 
 class AlreadyErased(NotFound):
@@ -64,7 +79,10 @@ def subject(client: Client, person: str) -> Person:
     try:
         return require_person(client, person)
     except NotFound:
-        if erased_at := _time_of_erasure(client.settings, fields.name(person, "person")):
+        name = fields.name(person, "person")
+        if (history := _history(client)) and history.knows(name):
+            return Person(name, 0)
+        if erased_at := _time_of_erasure(client.settings, name):
             raise AlreadyErased(person, erased_at) from None
         raise
 
@@ -88,10 +106,19 @@ def faces_to_erase(client: Client, person: str, similar: Iterable[str] = ()) -> 
     return client.faces(person) + [face for face, _ in client.stored(similar).values() if face.person is None]
 
 
-def erase_person(client: Client, person: str, similar: Sequence[str] = (), seen: Person | None = None) -> Receipt:
+def count_alerts(client: Client, person: str) -> int | None:
+    """Those that an erasure would remove. None if the history cannot be read."""
+    history = _history(client)
+    return history.count(AlertFilter(person=person).checked()) if history else None
+
+
+def erase_person(
+    client: Client, person: str, similar: Sequence[str] = (), seen: Person | None = None, named_only: bool = False
+) -> Receipt:
     """Returns once the faces are gone. Of the ids in `similar`, only faces that are still unnamed go. Safe to repeat.
 
     `seen` is what `subject` gave a moment ago. With it, the erasure goes ahead even if the last face has expired.
+    Unless `named_only`, it also removes the pictures and exclusions that match the person but were nobody's on record.
     """
     name, faces = fields.name(person, "person"), faces_to_erase(client, person, similar)
     try:
@@ -109,11 +136,39 @@ def erase_person(client: Client, person: str, similar: Sequence[str] = (), seen:
         erased.update((face.id, face) for face in left)
         return _erase_events(name, left) if left or client.person(name).watchlists else []
 
+    history = _history(client)
+    from_history = _begin_in_history(client, history, name, named_only) if history else {}
     client.apply(_erase_events(name, faces))
     apply_until_done(client, outstanding)
+    if history := history and _history(client):  # again, for the alerts that were raised meanwhile
+        history.update()
     now, survivors = datetime.now(UTC), client.stored([*erased, *similar])
     gone = [face for face in erased.values() if face.id not in survivors]
-    return _receipt(client, name, now, faces=gone, watchlists=watchlists, kept=list(survivors))
+    receipt = _receipt(client, name, now, faces=gone, watchlists=watchlists, kept=list(survivors), **from_history)
+    if history is None:
+        receipt.remaining.append(_UNREAD_HISTORY)
+    return receipt
+
+
+def _history(client: Client) -> History | None:
+    """None without access to Redis, or if the history is stuck. An erasure must go ahead all the same."""
+    with suppress(SetupError, Unavailable, Stale):
+        return client.open_history()
+    return None
+
+
+def _begin_in_history(client: Client, history: History, person: str, named_only: bool) -> dict[str, Any]:
+    """Forgets the sightings that match the person, while their faces are there to compare. Returns receipt fields."""
+    found = [] if named_only else find_unclaimed(history, lambda: _vectors_of(history.store, person))
+    sightings = [each.alert_id for each in found if each.person != person]  # their own go anyway
+    counts = {"alerts": history.count(AlertFilter(person=person)), "exclusions": len(history.exclusions(person))}
+    if sightings:
+        client.apply({"op": "forget", "alert_id": alert_id} for alert_id in sightings)
+    return counts | {"sightings": sightings}
+
+
+def _vectors_of(store: Store, person: str) -> list[Floats]:
+    return [block.vectors[block.headers["person"] == key_of(person)] for block in blocks_of(store, person)]
 
 
 def _erase_events(person: str, faces: Sequence[Face]) -> list[dict[str, Any]]:
@@ -155,7 +210,7 @@ def _scan_for_lookalikes(settings: Settings, person: str, max_distance: float, p
     from faceleaf.analysis.stored import unnamed_lookalikes
 
     store = Store.open(settings)
-    own = [block.vectors[block.headers["person"] == key_of(person)] for block in blocks_of(store, person)]
+    own = _vectors_of(store, person)
     blocks = max(1, sum(reader.block_count for reader in store.readers()))
 
     def scan() -> Iterator[Block]:
@@ -171,7 +226,7 @@ def _remaining_copies(client: Client, now: datetime) -> Iterator[Copy]:
         yield Copy("index", "centres close to the erased faces", removal="the rebuild that this erasure started")
     names = Topics(client.settings.gallery)
     contents = {
-        names.events: "the faces as they were sent, with vectors",
+        names.events: "the faces and exclusions as they were sent, with vectors, and verdicts' notes",
         names.sightings: "sightings, with vectors",
         names.search: "requests, with vectors",
         names.replies: "matches, with the name and refs",

@@ -1,8 +1,9 @@
 """All that is stored about one person, as for a subject access request. Reads Redis, since no reply holds a vector."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -10,17 +11,18 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from faceleaf.client import Client
 from faceleaf.jobs.erasure import subject
 from faceleaf.protocol import vectors
-from faceleaf.protocol.alerts import Alert
-from faceleaf.store import Store, thumbnails
-from faceleaf.store.faces import StoredFace, name_fingerprint, time_of
+from faceleaf.protocol.alerts import Alert, Exclusion
+from faceleaf.store import thumbnails
+from faceleaf.store.faces import StoredFace, time_of
+from faceleaf.store.history import AlertFilter
 from faceleaf.store.people import blocks_of
 
-_FACES_A_PIECE = 256
+_ROWS_A_PIECE = 256
 
 _id = attrgetter("id")
 
@@ -31,45 +33,68 @@ class PersonData(msgspec.Struct):
     exported_at: datetime
     watchlists: list[str]
     faces: list[dict[str, Any]]
-    alerts: list[Alert]  # those that Kafka still holds
-    alert_thumbnails: dict[str, bytes]  # by alert_id
+    alerts: list[Alert]
+    # By alert_id. Those of alerts that were marked wrong are left out, since they show someone else.
+    alert_thumbnails: dict[str, bytes]
+    alert_vectors: dict[str, list[float]]
+    exclusions: list[Exclusion]
 
 
 class PersonExport:
-    """One person's data as JSON, made a block of faces at a time. Raises `NotFound` at once if there is nobody."""
+    """One person's data as JSON, made a piece at a time. Raises `NotFound` at once if there is nobody."""
 
     def __init__(self, client: Client, person: str) -> None:
         client.catch_up()
         found = subject(client, person)  # a worker has seen all that was written, so Redis has
         self.faces = self.alerts = 0  # written so far
-        self._client, self._store = client, Store.open(client.settings)
-        self._data = PersonData(client.settings.gallery, found.person, datetime.now(UTC), found.watchlists, [], [], {})
+        self._history, self._person, self._watchlists = client.open_history(), found.person, found.watchlists
 
     def __iter__(self) -> Iterator[bytes]:
         """Pieces that join into a `PersonData`."""
-        data, store = self._data, self._store
-        alerts = list(self._client.alerts(0, 0))
-        matched: dict[str | None, StoredFace | None] = {alert.face_id: None for alert in alerts}
-        yield b'{"faces":['
+        history = self._history
+        heading = {
+            "gallery": history.store.gallery,
+            "person": self._person,
+            "exported_at": datetime.now(UTC),
+            "watchlists": self._watchlists,
+            "exclusions": [each.exclusion for each in history.exclusions(self._person)],
+        }
+        yield msgspec.json.encode(heading)[:-1]
+        yield from _field("faces", b"[]", self._face_rows())
+        yield from _field("alerts", b"[]", self._alert_rows())
+        yield from _field("alert_thumbnails", b"{}", self._kept(history.thumbnails, bytes))
+        yield from _field("alert_vectors", b"{}", self._kept(history.vectors, _numbers))
+        yield b"}\n"
+
+    def _face_rows(self) -> Iterator[list[dict[str, Any]]]:
         for faces in self._stored_faces():
-            matched.update((face.id, face) for face in faces if face.id in matched)
-            rows = msgspec.json.encode([_row(face, store.settings.model) for face in faces])
-            yield (b"," if self.faces else b"") + rows[1:-1]
             self.faces += len(faces)
-        data.alerts = [alert for alert in alerts if _is_about(alert, data.person, matched[alert.face_id])]
-        alert_ids, self.alerts = [alert.alert_id for alert in data.alerts], len(data.alerts)
-        pictures = zip(alert_ids, thumbnails.of_alerts(store, alert_ids), strict=True)
-        data.alert_thumbnails = {alert_id: jpeg for alert_id, jpeg in pictures if jpeg}
-        rest = {name: value for name, value in asdict(data).items() if name != "faces"}
-        yield b"]," + msgspec.json.encode(rest)[1:] + b"\n"
+            yield [_row(face, self._history.store.settings.model) for face in faces]
+
+    def _alert_rows(self) -> Iterator[list[Alert]]:
+        for alerts in self._stored_alerts():
+            self.alerts += len(alerts)
+            yield [replace(alert, nearer=None) for alert in alerts]  # that is someone else
+
+    def _kept(
+        self, read: Callable[[list[str]], list[bytes | None]], shown: Callable[[bytes], object]
+    ) -> Iterator[dict[str, object]]:
+        for alerts in self._stored_alerts():
+            ids = [alert.alert_id for alert in alerts if not (alert.verdict and alert.verdict.verdict == "wrong")]
+            yield {alert_id: shown(kept) for alert_id, kept in zip(ids, read(ids), strict=True) if kept}
+
+    def _stored_alerts(self) -> Iterator[list[Alert]]:
+        alerts = self._history.alerts(AlertFilter(person=self._person))
+        while piece := list(islice(alerts, _ROWS_A_PIECE)):
+            yield piece
 
     def _stored_faces(self) -> Iterator[list[StoredFace]]:
-        store, person, now_ms = self._store, self._data.person, time.time() * 1000
+        store, person, now_ms = self._history.store, self._person, time.time() * 1000
         for block in blocks_of(store, person):
             own = (face for face in block.stored() if face.person == person)
             faces = sorted((face for face in own if not 0 < face.deadline(store.history) <= now_ms), key=_id)
-            for first in range(0, len(faces), _FACES_A_PIECE):
-                thumbnails.attach(store, piece := faces[first : first + _FACES_A_PIECE])
+            for first in range(0, len(faces), _ROWS_A_PIECE):
+                thumbnails.attach(store, piece := faces[first : first + _ROWS_A_PIECE])
                 yield piece
 
 
@@ -92,21 +117,22 @@ def export_person(client: Client, person: str, path: Path) -> PersonExport:
     return export
 
 
-def _is_about(alert: Alert, name: str, face: StoredFace | None) -> bool:
-    """One from before a label or a rename has another name, or none. But an id may have stood for someone else."""
-    if alert.person == name:
-        return True
-    if face is None:
-        return False
-    if (alert.at or 0) >= time_of(face.version):
-        return True
-    return alert.person is not None and name_fingerprint(face.id, alert.person) == face.sent_name
+def _field(name: str, brackets: bytes, pieces: Iterable[Collection[Any]]) -> Iterator[bytes]:
+    """One more field of a JSON object, whose array or map comes in pieces."""
+    yield b',"%s":%s' % (name.encode(), brackets[:1])
+    for number, piece in enumerate(filter(None, pieces)):
+        yield (b"," if number else b"") + msgspec.json.encode(piece)[1:-1]
+    yield brackets[1:]
+
+
+def _numbers(vector: bytes) -> list[float]:
+    return list(np.frombuffer(vector, vectors.FLOAT).tolist())
 
 
 def _row(face: StoredFace, model: str | None) -> dict[str, Any]:
     row = {name: value for name, value in asdict(face).items() if name not in ("version", "decisions")}
     return row | {
-        "vector": np.frombuffer(face.vector, vectors.FLOAT).tolist(),
+        "vector": _numbers(face.vector),
         "model": model,
         "stored_at": time_of(face.version),
     }

@@ -60,6 +60,11 @@ class Alert(Struct):
         return min(filter(None, (self.sighting.seen_at, self.at)), default=None)
 
     @property
+    def known_at(self) -> int:
+        """By its worker's clock, a time before which that worker knew of every event."""
+        return max(0, (self.at or 0) - max(0, self.behind_ms))
+
+    @property
     def face_id(self) -> str | None:
         """The id of the stored face that matched."""
         return self.match.id if self.match else None

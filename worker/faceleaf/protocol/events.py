@@ -179,9 +179,10 @@ class Exclude(Struct):
     as_of: HexVersion  # the version at which `person` and `id` stood for whom the alert matched
     person: str | None = None
     camera: str | None = None
-    seen_at: int | None = None
+    seen_at: int | float | None = None
 
     def __post_init__(self) -> None:
+        self.seen_at = None if self.seen_at is None else fields.milliseconds(self.seen_at, "seen_at")
         fields.face_id(self.alert_id, "alert_id")
         fields.face_id(self.id)
         self.person = None if self.person is None else fields.name(self.person, "person")
@@ -197,7 +198,7 @@ class Forget(Struct):
         fields.face_id(self.alert_id, "alert_id")
 
 
-Event = Upsert | Delete | Label | Update | Rename | Erase | Watch | Unwatch
+Event = Upsert | Delete | Label | Update | Rename | Erase | Watch | Unwatch | GiveVerdict | Exclude | Forget
 KINDS: dict[str, type[Event]] = {
     "upsert": Upsert,
     "delete": Delete,
@@ -207,6 +208,9 @@ KINDS: dict[str, type[Event]] = {
     "erase": Erase,
     "watch": Watch,
     "unwatch": Unwatch,
+    "verdict": GiveVerdict,
+    "exclude": Exclude,
+    "forget": Forget,
 }
 OPS = {kind: op for op, kind in KINDS.items()}
 _FIELDS = {kind: frozenset(("op", *kind.__struct_fields__)) for kind in KINDS.values()}
@@ -294,6 +298,8 @@ def check_records(values: Iterable[bytes | None], gallery: GallerySettings, are_
                     if event.thumbnail is not None:
                         event.thumbnail = checked_thumbnail(event.thumbnail, gallery, are_sightings)
                     packed.append(event.vector)
+                elif type(event) is Exclude:
+                    event.vector = vectors.checked(event.vector, gallery.dim, gallery.metric)
                 elif type(event) is Update and event.thumbnail is not None:
                     event.thumbnail = checked_thumbnail(event.thumbnail, gallery, are_sightings)
                     if not event.changes():

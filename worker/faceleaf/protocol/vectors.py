@@ -51,6 +51,14 @@ def read(vector: Any, dim: int) -> bytes:
     raise BadVector(f"`vector` has {size}, but the gallery's dimension is {dim}, which takes {dim * 4:,} bytes{hint}")
 
 
+def checked(vector: Any, dim: int, metric: str) -> bytes:
+    """`read` for a single vector, with the check of its values."""
+    packed = read(vector, dim)
+    if fault := faults(stack([packed], dim), metric).get(0):
+        raise fault
+    return packed
+
+
 def stack(vectors: Sequence[bytes], dim: int) -> NDArray[np.float32]:
     return np.frombuffer(b"".join(vectors), FLOAT).reshape(len(vectors), dim)
 

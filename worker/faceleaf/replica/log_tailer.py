@@ -233,6 +233,8 @@ class _Copy:
         self._breaker.reset()
         _expire(self.replica)
         self._follow_watches()
+        self.replica.watched.exclusions.follow(self.store)
+        self.replica.watched.as_of = min(reader.through for reader in self.readers)
         return more
 
     def _follow_watches(self) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from faceleaf.protocol.fields import WATCHLIST_TAG
 from faceleaf.protocol.replies import Face
 from faceleaf.replica.catalog import Catalog
+from faceleaf.replica.exclusions import Exclusions
 from faceleaf.replica.looks import Looks
 from faceleaf.replica.lookup import Rows
 from faceleaf.replica.range_search import Floats, Neighbours, distances_to, range_search
@@ -81,6 +82,8 @@ class WatchedFaces:
         self.changed_at = -inf  # on the monotonic clock: when a face last joined, changed or left
         self.narrowed_at = -inf  # when a face last left a list, which may be one half of a rename
         self.looks: dict[str, Looks] = {}  # by list, for those that have a rule with a false-alert rate
+        self.as_of = b""  # the version of an event that these reflect, with all before it
+        self.exclusions = Exclusions(dim, metric)
         self._dim, self._metric = dim, metric
         self._lock = Lock()
         self._vectors = range_search(dim, metric)

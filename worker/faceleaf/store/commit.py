@@ -36,10 +36,9 @@ class Commit:
         for first in range(0, len(arguments), _MOST_ARGUMENTS):
             self._commands.append([command, self.view.shard.key(key), *arguments[first : first + _MOST_ARGUMENTS]])
 
-    def call(self, procedure: str, arguments: Sequence[bytes | str]) -> None:
-        """One of the procedures in `scripts/commit.lua`."""
-        if arguments:
-            self._commands.append([procedure, arguments])
+    def add_whole(self, commands: Iterable[Sequence[bytes | str | int]]) -> None:
+        """Each names its key in full, and is short."""
+        self._commands += ([str(part) if isinstance(part, int) else part for part in each] for each in commands)
 
     def set_state(self, **fields: bytes | int) -> None:
         self._state |= {name: value if isinstance(value, bytes) else f"{value:d}" for name, value in fields.items()}
@@ -75,7 +74,8 @@ class Commit:
         self.set_state(sequence=sequence, **{"last_removal": sequence} if self.frees_slots else {})
         self.add("HSET", "state", list(chain.from_iterable(self._state.items())))
         offsets = b"".join(LOG_OFFSET.pack(*each) for each in self._offsets.items())
-        entry = "token", token, "slots", b"".join(self.changed_slots), "offsets", offsets
+        through = self._state.get("through", self.view.state.ordering.through)
+        entry = "token", token, "slots", b"".join(self.changed_slots), "offsets", offsets, "through", through
         self.add("XADD", "log", ["MINID", "~", str(max(0, sequence - _LOG_SPAN)), str(sequence), *entry])
         return Packed(token, msgpack.packb(self._commands, use_bin_type=False))  # Redis's msgpack has no `bin`
 

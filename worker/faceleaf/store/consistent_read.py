@@ -10,6 +10,8 @@ from faceleaf.errors import Timeout, Unavailable
 from faceleaf.store.commit import align, are_aligned
 from faceleaf.store.erasures import Digests, Erasure, unpack_erasure
 from faceleaf.store.faces import Membership
+from faceleaf.store.history.lineage import Subject
+from faceleaf.store.history.tables import StoredExclusion, StoredVerdict, unpack
 from faceleaf.store.layouts import VERSION
 from faceleaf.store.lua import Superseded
 from faceleaf.store.records import Block
@@ -41,6 +43,9 @@ class Contents:
     shards: list[ShardContents]
     watches: dict[str, list[Membership]]  # by person
     erasures: dict[bytes, Erasure]  # by digest
+    lineage: dict[bytes, Subject]
+    verdicts: dict[bytes, StoredVerdict]
+    exclusions: dict[bytes, StoredExclusion]
 
 
 def read_gallery(store: Store, keep: Keep) -> Contents:
@@ -86,13 +91,19 @@ class _GalleryRead:
         shards = [self._read_shard(view) for view in views]
         watches = {name.decode(): unpack_watches(value) for name, value in self._table(views[0], "watches")}
         erasures = {key: unpack_erasure(value) for key, value in self._table(views[0], "erasures")}
+        lineage = self._unpacked(views[0], "lineage", Subject)
+        verdicts = self._unpacked(views[0], "verdicts", StoredVerdict)
+        exclusions = self._unpacked(views[0], "exclusions", StoredExclusion)
         for view in views:
             view.refresh()  # shows that no commit came in between
-        return Contents(shards, watches, erasures)
+        return Contents(shards, watches, erasures, lineage, verdicts, exclusions)
 
     def _read_shard(self, view: ShardView) -> ShardContents:
         tombstones = [(entry[: VERSION.size], key.decode()) for key, entry in self._paused(view.tombstones())]
         return ShardContents(view.state.positions, view.state.ordering, view.state.unfinished, tombstones)
+
+    def _unpacked(self, view: ShardView, table: str, kind: type[Item]) -> dict[bytes, Item]:
+        return {field: unpack(value, kind) for field, value in self._table(view, table)}
 
     def _table(self, view: ShardView, table: str) -> Iterator[tuple[bytes, bytes]]:
         return (item for page in self._paused(view.pages(table)) for item in page.items())

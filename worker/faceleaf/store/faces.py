@@ -39,6 +39,7 @@ class Decisions(Struct, array_like=True, gc=False):
     # By each field that an `update` set: the fingerprint of what the last upsert had sent for it.
     updated: dict[str, bytes] | None = None
     tag_overruled: bool = False  # an `unwatch` took its person off `sent_watchlist`
+    was_watched: bool = False  # it has lost its last watch since it last had a name, so alerts may still be its own
 
 
 class StoredFace(Struct, gc=False):
@@ -83,6 +84,11 @@ class StoredFace(Struct, gc=False):
     def is_anonymous(self) -> bool:
         """Whether it has neither a name nor a watch."""
         return self.person is None and not self.decisions.watches
+
+    @property
+    def may_have_alerts(self) -> bool:
+        """Of its own. A named face's alerts are its person's."""
+        return self.person is None and bool(self.decisions.watches or self.decisions.was_watched)
 
     def deadline(self, history: SettingsHistory) -> int:
         """When the face goes, in epoch milliseconds; 0 for never."""

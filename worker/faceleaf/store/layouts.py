@@ -72,7 +72,6 @@ SLOT_SUMMARY = BinaryLayout("<", slot="I", person="Q", watched="B")  # not store
 ID_ENTRY = BinaryLayout("<", version=VERSION, slot="I")
 PERSON_ENTRY = BinaryLayout("<", person="Q", slot="I")
 ERASURE = BinaryLayout(">", erased=VERSION)  # then the version of a readmission, if there was one
-ALERT_PICTURE = BinaryLayout("<", face="16s", person="16s")  # two digests, then the JPEG
 LOG_OFFSET = BinaryLayout("<", partition="H", offset="Q")
 
 NO_SLOT = 2**32 - 1  # in the id entry of a tombstone

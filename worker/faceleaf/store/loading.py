@@ -10,6 +10,9 @@ from faceleaf.protocol.erasures import ErasureRecord
 from faceleaf.store.commit import Commit
 from faceleaf.store.erasures import Digests, Erasure, unpack_erasure
 from faceleaf.store.faces import Membership, StoredFace, lifetime_revision
+from faceleaf.store.history.decisions import HistoryChanges
+from faceleaf.store.history.lineage import Lineage
+from faceleaf.store.history.tables import pack, tables_of
 from faceleaf.store.shard import Ordering, Position
 from faceleaf.store.store import Store
 from faceleaf.store.view import PAGE, ShardView, page_size
@@ -52,6 +55,12 @@ class Loader:
             changes = {digest: each.packed for digest, each in page}
             self._on_every_shard(partial(Commit.write_table, key="erasures", changes=changes))
 
+    def add_history(self, table: str, items: Iterable[tuple[bytes, object]]) -> None:
+        for page in _pages(items, page_size(self._store.settings.dim)):
+            commit = Commit(self.views[0])
+            commit.write_table(table, {field: pack(value) for field, value in page})
+            commit.run()
+
     def recover_erasures(
         self, records: Iterable[ErasureRecord], has_gap: bool, orderings: Sequence[Ordering] | None = None
     ) -> int:
@@ -66,12 +75,15 @@ class Loader:
         erased: dict[bytes, bytes] = {}
         for page in _pages(latest.values()):
             stored = self.views[0].fields("erasures", [record.digest for record in page])
-            recovered = {}
+            recovered, lineage = {}, Lineage(tables_of(self._store))
+            lineage.load(record.digest for record in page)
             for record, value in zip(page, stored, strict=True):
                 known = unpack_erasure(value) if value else None
                 if erasure := _recovered(record, known, has_gap):
                     recovered[record.digest] = erasure
                 has_run = known is not None and record.version <= min(known.erased, through)
+                # An erased person's former name is on record from the rename on, which may have run too.
+                has_run |= any(change.version == record.version for change in lineage.subject(record.digest).changes)
                 if not (record.lifted or has_run):
                     erased[record.digest] = record.version
             self.add_erasures(recovered)
@@ -117,7 +129,23 @@ class Loader:
                 if at := erased.get(self._digests.of_person(name.decode()), b""):
                     changed[name.decode()] = [watch for watch in unpack_watches(value) if watch.joined > at]
             self.add_watches(changed)
+        self._remove_from_history(erased)
         return removed
+
+    def _remove_from_history(self, erased: Mapping[bytes, bytes]) -> None:
+        tables = tables_of(self._store)
+        subjects = {digest for page in tables.scan(tables.keys.lineage) for digest in page if digest in erased}
+        alert_ids = {field.decode() for page in tables.scan(tables.keys.exclusions) for field in page}
+        changes = HistoryChanges(tables)
+        for digest in subjects:
+            changes.erase(digest, erased[digest])
+        for alert_id in alert_ids:
+            if self._digests.of_sighting(alert_id) in erased:
+                changes.forget(alert_id)
+        for commands in _pages(changes.commands()):
+            commit = Commit(self.views[0])
+            commit.add_whole(commands)
+            commit.run()
 
     def _write(self, entries: Iterable[tuple[str, bytes, StoredFace | None]]) -> None:
         """Each is an id, a version, and a face or else a tombstone."""

@@ -41,6 +41,7 @@ class ShardReader:
     def __init__(self, shard: Shard, settings: GallerySettings, part: Slice = WHOLE) -> None:
         self.shard = shard
         self.start = shard.state()
+        self.through = self.start.ordering.through  # the version of the last event in the changes read so far
         self._dim = settings.dim
         self._shards = settings.shards
         self._stride, self._first_slot = part.of, part.first_slot(shard.number)
@@ -74,10 +75,10 @@ class ShardReader:
         return self._read(slots, self.row_elsewhere(slots))[1]
 
     def changes(self) -> Changes:
-        head, token, self._followed, offsets, packed, records, others, removals_ahead = self.shard.run(
+        head, token, self._followed, offsets, packed, records, others, removals_ahead, through = self.shard.run(
             _follow, *self._seen, self._followed, BLOCK_SLOTS, self._stride, self._first_slot
         )
-        self._seen = LogEntry(head, token)
+        self._seen, self.through = LogEntry(head, token), through or self.through
         slots, firsts = np.unique(np.frombuffer(packed, _SLOT), return_index=True)
         block = Block(self._rows(slots), [records[first] for first in firsts.tolist()], self._dim)
         visible, elsewhere = (

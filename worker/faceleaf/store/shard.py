@@ -67,13 +67,11 @@ class ShardState:
     next_watch_end: float | None
     has_erasures: bool
     has_pictures: bool
-    next_picture_deadline: float | None
 
     @classmethod
     def of(cls, reply: list[Any]) -> Self:
         """From `scripts/state.lua`."""
-        *reply, watch_end = reply
-        flat, head_id, token, faces, tombstones, deadline, oldest, erasures, paused, pictures, picture_deadline = reply
+        flat, head_id, token, faces, tombstones, deadline, oldest, erasures, paused, pictures, watch_end = reply
         fields = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
 
         def number(name: str) -> int:
@@ -101,7 +99,6 @@ class ShardState:
             next_watch_end=watch_end and float(watch_end),
             has_erasures=bool(erasures),
             has_pictures=bool(pictures),
-            next_picture_deadline=picture_deadline and float(picture_deadline),
         )
 
     @property

@@ -19,9 +19,7 @@ _FENCED = "shard", "history", "fence"
 _lookup = shard_script(*_FENCED, "state", "lookup", flags="no-writes")
 # By whether they may run on a full Redis. Erasing must, and so must the second phase of a commit.
 _prepare = {may: shard_script(*_FENCED, "prepare", flags="allow-oom" * may) for may in (False, True)}
-_commit = {
-    may: shard_script(*_FENCED, "state", "alert_pictures", "commit", flags="allow-oom" * may) for may in (False, True)
-}
+_commit = {may: shard_script(*_FENCED, "state", "commit", flags="allow-oom" * may) for may in (False, True)}
 
 
 class Packed(NamedTuple):

@@ -8,6 +8,8 @@ from faceleaf.store.commit import Commit
 from faceleaf.store.entries import Entry, write_entries
 from faceleaf.store.erasures import Digests, Erasure, unpack_erasure
 from faceleaf.store.faces import Membership, StoredFace
+from faceleaf.store.history.decisions import HistoryChanges
+from faceleaf.store.history.tables import Tables
 from faceleaf.store.records import shard_of, unpack_face
 from faceleaf.store.view import ShardView, page_size
 from faceleaf.store.watches import pack_watches, unpack_watches
@@ -24,6 +26,8 @@ class WorkingSet:
         self.history = history
         self.digests = digests
         self.commits = [Commit(view) for view in views]
+        self.alerts = HistoryChanges(Tables(views[0].shard, digests))
+        self.through = max(view.state.ordering.through for view in views)  # the last event that has run
         self.page = page_size(history.latest.dim)
         self.shard_page = max(2, self.page // len(views))  # so that all shards together give about a page
         self.has_erasures = views[0].state.has_erasures
@@ -49,7 +53,7 @@ class WorkingSet:
             write_entries(commit, [entry for entry in self.changed.values() if entry.shard == number], self.history)
             commit.write_watches(self._changed_watches, self.digests)
             commit.write_table("erasures", self._changed_erasures)
-        self.commits[0].call("remove_pictures_of", list(self._changed_erasures))
+        self.commits[0].add_whole(self.alerts.commands())
         return self.commits
 
     # Faces

@@ -8,6 +8,7 @@ from prometheus_client import Counter, Gauge, Histogram, ProcessCollector, disab
 from prometheus_client.metrics_core import Metric
 
 from faceleaf.errors import BY_CODE, BadInput
+from faceleaf.protocol.events import KINDS
 from faceleaf.telemetry.batch_histogram import BatchHistogram
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -82,14 +83,13 @@ class Metrics:
         self.errors = _counter(
             "errors",
             "Failures of Kafka or Redis that a part of the worker retried",
-            part=("gallery", "kafka", "ingest", "rebuild", "mirror", "search", "watchlist", "report"),
+            part=("gallery", "kafka", "ingest", "history", "rebuild", "mirror", "search", "watchlist", "report"),
         )
 
-        self.events = _counter(
-            "events", "Events stored", op=("upsert", "update", "delete", "label", "rename", "watch", "unwatch", "erase")
-        )
+        self.events = _counter("events", "Events stored", op=tuple(KINDS))
         self.rejections = _counter("rejections", "Events and sightings refused", code=_REFUSALS)
         self.ingest_seconds = _histogram("ingest_seconds", "Time to validate, index and store one batch of events")
+        self.history_lag = _reading("history_lag_records", "Alerts that Kafka has and the history in Redis lacks")
         self.ingest_lag = _reading(
             "ingest_lag_records", "Records in the events topic that have not taken effect in Redis"
         )

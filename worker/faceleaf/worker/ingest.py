@@ -129,8 +129,8 @@ class EventHandler(Handler):
 
     def _check(self, writer: Writer) -> None:
         writer.refresh()
-        are_wanted = self._gallery.metadata.settings.thumbnails or self._store.head().settings.thumbnails
-        self._is_check_wanted = thumbnails.tidy(self._store, writer.states, are_wanted, int(time.time() * 1000))
+        if not (self._gallery.metadata.settings.thumbnails or self._store.head().settings.thumbnails):
+            thumbnails.drop_all(self._store, writer.states)
 
     def _write(self, writer: Writer, until: float) -> bool:
         """Returns whether there may be more to do at once."""

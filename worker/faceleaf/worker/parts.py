@@ -20,6 +20,7 @@ from faceleaf.worker.fleet import ANOTHER_FLEET
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import Handler
 from faceleaf.worker.health import OUTAGES
+from faceleaf.worker.history import HistoryHandler, HistoryUpkeep
 from faceleaf.worker.ingest import EventHandler
 from faceleaf.worker.periodic import Periodic, Wake
 from faceleaf.worker.rebuild.rebuilds import Rebuilds
@@ -86,6 +87,11 @@ class Parts:
         self._events = self._consume("ingest", events)
         self._repeat("ingest/check", events.ask_for_check, every=1)
         self._repeat("ingest/settings", events.recover_settings, every=10)
+        history = HistoryHandler(self._cluster, gallery)
+        upkeep = HistoryUpkeep(self._cluster, gallery, history, resources.producer)
+        self._consume("history", history)
+        self._repeat("history", upkeep.step, every=1, wake=history.assigned)
+        self._repeat("history/expiry", upkeep.expire, every=10)
         self._repeat("rebuild", rebuilds.poll, every=1, close=rebuilds.close)
 
     def _add_search(self) -> None:

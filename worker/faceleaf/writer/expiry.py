@@ -84,6 +84,7 @@ def _holds_decision(face: StoredFace) -> bool:
 
 def _expire(gallery: WorkingSet, entry: Entry, time_ms: int) -> None:
     if entry.face and 0 < entry.face.deadline(gallery.history) <= time_ms:
+        gallery.alerts.change_face(entry.face, None, gallery.through + b"\0")  # sorts before the next event
         gallery.remove(entry, entry.version)
     else:
         _refresh(gallery, entry)

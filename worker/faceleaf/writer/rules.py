@@ -13,6 +13,9 @@ from faceleaf.protocol.events import (
     WATCHLIST_TAG,
     Delete,
     Erase,
+    Exclude,
+    Forget,
+    GiveVerdict,
     Label,
     Refused,
     Rename,
@@ -92,7 +95,7 @@ class Rules:
             self._run(turn, each)
             if effects.is_last_unfinished or self._gallery.is_full:
                 break
-        effects.events = events[:count]
+        effects.events, self._gallery.through = events[:count], max(self._gallery.through, turn.version)
         return effects
 
     def resume(self) -> Effects:
@@ -129,6 +132,8 @@ class Rules:
             case Delete():
                 entry = self._gallery.entry(str(event.id))
                 if entry.version < turn.version and entry.shard in turn.shards:
+                    if entry.face:
+                        turn.pass_alerts_on(entry.face, None)
                     self._gallery.remove(entry, turn.version)
             case Update():
                 upserts.update(turn, event)
@@ -140,6 +145,9 @@ class Rules:
                 watching.watch(turn, event)
             case Unwatch():
                 self._unwatch(turn, event)
+            case GiveVerdict() | Exclude() | Forget():
+                if turn.reaches_history:
+                    self._decide_on_alert(turn, event)
             case Refused():
                 self._refuse(each, event.id, event.error)
             case _:
@@ -191,6 +199,8 @@ class Rules:
         if old != new:
             turn.set_watches(new, watching.of_both(watches(new), watches(old)))
             turn.set_watches(old, [])
+            if turn.reaches_history:
+                self._gallery.alerts.rename(old, new, turn.version)
             self._reach_faces(turn, event)
 
     def _unwatch(self, turn: Turn, event: Unwatch) -> None:
@@ -209,7 +219,8 @@ class Rules:
     def _erase(self, turn: Turn, event: Erase) -> None:
         person = str(event.person)
         turn.set_watches(person, [])
-        self._keep_out(turn, [], [self._gallery.digests.of_person(person)])
+        self._keep_out(turn, [], [digest := self._gallery.digests.of_person(person)])
+        self._erase_alerts(turn, digest)
         similar = map(turn.face, dict.fromkeys(event.similar or ()))
         self._erase_faces(turn, person, [face for face in similar if face and face.person is None])
         self._reach_faces(turn, Erase(person))
@@ -239,14 +250,24 @@ class Rules:
     def _erase_faces(self, turn: Turn, person: str, faces: list[StoredFace]) -> None:
         gallery, digests = self._gallery, self._gallery.digests
         for face in faces:
+            if face.may_have_alerts or face.decisions.watches:  # a shard may have lost the label that moved them
+                self._erase_alerts(turn, digests.of_id(face.id))
             gallery.remove(gallery.entry(face.id), turn.version)
         barring = dict.fromkeys(digest for face in faces for digest in digests.of_erased(face, person))
         self._keep_out(turn, list(barring), [digests.of_id(face.id) for face in faces])
         self._effects.erased_vectors += () if turn.is_repeat else (face.vector for face in faces)
 
-    def _keep_out(self, turn: Turn, barring: list[bytes], subjects: list[bytes]) -> None:
+    def _erase_alerts(self, turn: Turn, subject: bytes) -> None:
+        """Each former name counts as erased from when it was given up, so that no older snapshot brings it back."""
+        if turn.reaches_history:
+            former = self._gallery.alerts.erase(subject, turn.version)
+            self._gallery.load_erasures(former)
+            for digest, version in former.items():
+                self._keep_out(turn, [], [digest], version)
+
+    def _keep_out(self, turn: Turn, barring: list[bytes], subjects: list[bytes], version: bytes = b"") -> None:
         """A replay meets hashes that were recovered beforehand. Of a face's, the earliest that stands must count."""
-        gallery, version = self._gallery, turn.version
+        gallery, version = self._gallery, version or turn.version
         gallery.load_erasures([*barring, *subjects])
         if turn.is_repeat:  # only those that the first run never reached
             barring, subjects = ([each for each in its if not gallery.erasure(each)] for its in (barring, subjects))
@@ -259,9 +280,23 @@ class Rules:
                 gallery.set_erasure(digest, Erasure(version))
         self._effects.erasures += (ErasureRecord(digest, version) for digest in [*barring, *subjects])
 
+    # Events about an alert
+
+    def _decide_on_alert(self, turn: Turn, event: GiveVerdict | Exclude | Forget) -> None:
+        match event:
+            case GiveVerdict():
+                self._gallery.alerts.give_verdict(event, turn.version)
+            case Exclude():
+                self._gallery.alerts.exclude(event)
+            case Forget():
+                self._gallery.alerts.forget(event.alert_id)
+                self._keep_out(turn, [], [self._gallery.digests.of_sighting(event.alert_id)])
+
     def _load(self, events: Sequence[VersionedEvent]) -> None:
         """Fetches in a few calls what the events will ask for one by one."""
         gallery, ids, people, watched = self._gallery, [], [], []
+        renamed: list[str] = []
+        judged: list[str] = []
         for each in events:
             event: Any = each.event
             if (face_id := getattr(event, "id", None)) is not None and type(event) is not Refused:
@@ -273,7 +308,12 @@ class Rules:
                 watched.append(str(event.person))
             elif isinstance(event, PersonEvent) and event.person:
                 people.append(str(event.person))
+            elif type(event) is GiveVerdict:
+                judged.append(event.alert_id)
+            if type(event) is Rename:
+                renamed += str(event.person), str(event.to)
         gallery.load_ids(ids)
+        gallery.alerts.expect(renamed, judged)
         gallery.load_watches([*people, *watched])
         gallery.expect_people(people)
         if gallery.has_erasures:

@@ -38,6 +38,7 @@ class Turn:
         revised = face.named(person, **decisions)
         if person is None and revised.is_anonymous and not face.is_anonymous:
             revised.decisions.unnamed_since = time_of(self.version)
+        self.pass_alerts_on(face, revised)
         if revised != face:
             self.put(revised)
 
@@ -47,6 +48,19 @@ class Turn:
 
     def watches(self, person: str) -> list[Membership]:
         return self.running(self.gallery.watches(person))
+
+    @property
+    def reaches_history(self) -> bool:
+        """The history of alerts is on the first shard."""
+        return 0 in self.shards
+
+    def pass_alerts_on(self, old: StoredFace, new: StoredFace | None) -> None:
+        """Call it before `new` is stored. That is None if the face is gone, or another has taken its id."""
+        if old.may_have_alerts:
+            if new:
+                new.decisions.was_watched = new.is_anonymous
+            if self.reaches_history:
+                self.gallery.alerts.change_face(old, new, self.version)
 
     def set_watches(self, person: str, watches: list[Membership]) -> None:
         if not self.is_repeat:

@@ -23,6 +23,8 @@ def upsert(turn: Turn, entry: Entry, sent: Upsert) -> None:
     tag_is_kept = old is not None and _inherit(turn, old, new, bool(sent.replace))
     if not tag_is_kept and new.decisions.sent_watchlist is not None:
         watching.apply_tag(turn, new)
+    if entry.face and entry.face.may_have_alerts:
+        turn.pass_alerts_on(entry.face, new if old and _is_same_face(turn, old, new) else None)
     if new == old:
         return
     entry.version = turn.version
@@ -47,7 +49,7 @@ def update(turn: Turn, event: Update) -> None:
 
 def _inherit(turn: Turn, old: StoredFace, new: StoredFace, is_whole: bool) -> bool:
     """Gives `new` what it keeps of `old`. Returns whether the tag's effect stays as it is, in force or overruled."""
-    is_same_face = old.vector == new.vector or _are_near(turn, old.vector, new.vector)
+    is_same_face = _is_same_face(turn, old, new)
     is_same_name = new.person == old.person if old.decisions.earlier_name is None else new.sent_name == old.sent_name
     if is_same_face and not is_whole and old.decisions.updated:
         _keep_updates(old, new)
@@ -116,11 +118,13 @@ def _carries_decision(turn: Turn, face: StoredFace) -> bool:
     return face.decisions.name_decided or any(watch.decided for watch in of_person)
 
 
-def _are_near(turn: Turn, first: bytes, second: bytes) -> bool:
+def _is_same_face(turn: Turn, old: StoredFace, new: StoredFace) -> bool:
+    if old.vector == new.vector:
+        return True
     settings = turn.gallery.history.at(time_of(turn.version))
     if settings.max_distance is None:
         return False
-    a, b = np.frombuffer(first + second, FLOAT).astype(np.float64).reshape(2, -1)
+    a, b = np.frombuffer(old.vector + new.vector, FLOAT).astype(np.float64).reshape(2, -1)
     if settings.metric == "cosine":
         return bool(1 - a @ b / np.sqrt((a @ a) * (b @ b)) <= settings.max_distance)
     return bool(np.linalg.norm(a - b, 1 if settings.metric == "l1" else 2) <= settings.max_distance)

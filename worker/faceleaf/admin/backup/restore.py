@@ -108,6 +108,9 @@ def _load(
     contents = snapshot.parts()
     if snapshot.format == 1 and since.is_followed(cluster, snapshot.header, topic):
         contents = with_last_upserts(contents, cluster, topic, snapshot.positions, hold_on)
+    if not any(cluster.ends(cluster.topic(Topics(store.gallery).alerts)).values()):
+        # Their alerts will never come, and only those could show that a note is about someone who was erased since.
+        contents = (part for part in contents if not isinstance(part, parts.Verdicts))
     parts.load(loader, contents, store.redis, hold_on)
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from faceleaf.admin.backup.frames import FrameReader, FrameWriter
 from faceleaf.admin.migration import format_1
-from faceleaf.admin.parts import Faces, Natural, Part, Unconfirmed, Waiting
+from faceleaf.admin.parts import Exclusions, Faces, Natural, Part, Unconfirmed, Waiting
 from faceleaf.errors import BadInput, SetupError
 from faceleaf.protocol import vectors
 from faceleaf.protocol.gallery import GallerySettings
@@ -129,6 +129,9 @@ class SnapshotReader:
         try:
             if isinstance(part, Waiting):
                 part.events()
+            elif isinstance(part, Exclusions):
+                for _, stored in part.items:
+                    vectors.checked(stored.vector, self.settings.dim, self.settings.metric)
             elif isinstance(part, Faces):
                 dim = self.settings.dim
                 stacked = vectors.stack([vectors.read(face.vector, dim) for face in part.items], dim)

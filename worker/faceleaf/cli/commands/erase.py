@@ -38,7 +38,7 @@ def command(
     yes: bool,
     output: Output,
 ) -> None:
-    """Erase a person's faces and watches, and refuse those faces if they are sent again.
+    """Erase a person's faces, watches and alerts, and refuse those faces if they are sent again.
 
     It lists the ids and refs, and waits until they are gone. If unnamed faces match the person's, it asks whether to
     erase those too; in a script, give --similar or --named-only. --json prints a receipt, which also lists the copies
@@ -76,7 +76,7 @@ def command(
             print_rows(_COLUMNS, listed.values(), output)
         try:
             with progress_bar(f"Erasing {len(listed):,} faces"):
-                receipt = erase_person(client, person, unnamed, seen)
+                receipt = erase_person(client, person, unnamed, seen, named_only)
         except BaseException:
             if output == "json":
                 _show(list(listed.values()))
@@ -141,6 +141,10 @@ def _summarize(receipt: Receipt, declined: int) -> None:
     unnamed = sum(face.person is None for face in receipt.faces)
     also = f" and {unnamed:,} without a name" if unnamed else ""
     click.echo(f"erased {len(receipt.faces) - unnamed:,} faces of {printable(receipt.person)}{also}", err=True)
+    if receipt.alerts or receipt.exclusions:
+        warn(f"erased from the history: {receipt.alerts:,} alerts and {receipt.exclusions:,} exclusions")
+    if receipt.sightings:
+        warn(f"{len(receipt.sightings):,} other alerts lost a picture or an exclusion that matched this person")
     if receipt.watchlists:
         warn(f"taken off the watchlists: {', '.join(receipt.watchlists)}")
     for face_id in receipt.kept:

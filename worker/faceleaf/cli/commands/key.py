@@ -47,7 +47,8 @@ def add(
       camera   send sightings and unnamed faces, and read nothing
       enroll   send faces with names, and enroll photos
       search   search and verify
-      monitor  read alerts with their pictures, rejections and status
+      monitor  read alerts with their pictures, rejections and status, and mark alerts as seen
+      review   read alerts with their pictures, give any verdict, and remove exclusions
       manage   do everything
 
     \b

@@ -1,10 +1,23 @@
 """The endpoints. Importing a module declares its own."""
 
 from faceleaf.gateway.endpoints import ENDPOINTS
-from faceleaf.gateway.routes import cameras, events, feeds, people, pictures, rules, search, service, visitors, visits
+from faceleaf.gateway.routes import (
+    alerts,
+    cameras,
+    events,
+    feeds,
+    people,
+    pictures,
+    rules,
+    search,
+    service,
+    visitors,
+    visits,
+)
 
 __all__ = [
     "ENDPOINTS",
+    "alerts",
     "cameras",
     "events",
     "feeds",

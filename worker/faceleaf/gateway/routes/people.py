@@ -92,6 +92,7 @@ class ErasurePreview(Struct):
     watchlists: list[str]
     compared: bool  # false if the gallery has no threshold
     similar: list[SimilarFace]
+    alerts: int | None  # null if the history cannot be read
 
 
 @endpoint("GET", f"{GALLERY}/people")
@@ -172,7 +173,8 @@ async def preview_erasure(call: Call, query: PersonQuery) -> ErasurePreview:
         threshold = client.describe().max_distance
         similar = [] if threshold is None else erasure.find_lookalikes(client, name, threshold)
         lookalikes = [SimilarFace(*each) for each in similar]
-        return ErasurePreview(name, found.faces, found.watchlists, threshold is not None, lookalikes)
+        alerts = erasure.count_alerts(client, name)
+        return ErasurePreview(name, found.faces, found.watchlists, threshold is not None, lookalikes, alerts)
 
     preview = await call.run(look)
     await call.audit(Act("view_person", [name], [each.face.id for each in preview.similar], {"for": "erasure"}))

@@ -3,12 +3,12 @@
 from starlette.responses import Response
 
 from faceleaf.errors import NotFound
-from faceleaf.gateway import history, permissions
+from faceleaf.gateway import permissions
 from faceleaf.gateway.audit import Act
 from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint
+from faceleaf.gateway.routes.alerts import with_history
 from faceleaf.gateway.routes.people import PersonQuery
 from faceleaf.protocol import fields
-from faceleaf.protocol.alerts import Alert
 from faceleaf.protocol.replies import FacesPage, StoredFaces
 from faceleaf.store import thumbnails
 
@@ -23,23 +23,34 @@ class PictureQuery(Fields):
         self.id = fields.face_id(self.id)
 
 
-@endpoint("GET", f"{GALLERY}/pictures/alert", "monitor", other_media=_JPEG)
+class FacePictureQuery(PictureQuery):
+    alert_id: str | None = None
+
+
+@endpoint("GET", f"{GALLERY}/pictures/alert", "monitor", "review", other_media=_JPEG)
 async def get_alert_picture(call: Call, query: PictureQuery) -> Response:
     """The picture of the sighting that raised this alert."""
-    alert_id = query.id
-    (jpeg,) = await call.gateway.readings(lambda: thumbnails.of_alerts(call.gallery.store(), [alert_id]))
-    return await _show(call, jpeg, Act("view_picture", detail={"alert_id": alert_id}))
+    stored, (jpeg,) = await with_history(call, lambda history: (history.find(query.id), history.thumbnails([query.id])))
+    people = [stored.alert.person] if stored else []
+    return await _show(call, jpeg, Act("view_picture", people, detail={"alert_id": query.id}))
 
 
-@endpoint("GET", f"{GALLERY}/pictures/face", "monitor", other_media=_JPEG)
-async def get_face_picture(call: Call, query: PictureQuery) -> Response:
-    """A stored face's picture. `monitor` may see only those that an alert has matched."""
-    face_id = query.id
-    if not (call.sender.key.has("manage") or await _has_alerted(call, face_id)):
+@endpoint("GET", f"{GALLERY}/pictures/face", "monitor", "review", other_media=_JPEG)
+async def get_face_picture(call: Call, query: FacePictureQuery) -> Response:
+    """A stored face's picture. Without `manage`, only of a face that has raised an alert for whom it is now.
+
+    With `alert_id`, there is no picture if the id has since passed to someone other than that alert's person.
+    """
+    faces = (await call.gallery.relay.ask({"op": "get", "ids": [query.id]}, StoredFaces)).faces
+    person = faces[0].person if faces else None
+    if not (call.sender.key.has("manage") or await with_history(call, lambda its: its.has_matched(query.id, person))):
         permissions.require(call.sender.key, "the picture of a face that no alert has matched")
-    faces = (await call.gallery.relay.ask({"op": "get", "ids": [face_id]}, StoredFaces)).faces
+    if (alert_id := query.alert_id) and not await with_history(
+        call, lambda its: its.is_for(alert_id, query.id, person)
+    ):
+        faces = []
     found = await call.gateway.readings(lambda: thumbnails.of_faces(call.gallery.store(), [face.id for face in faces]))
-    return await _show(call, next(iter(found), None), Act("view_picture", [face.person for face in faces], [face_id]))
+    return await _show(call, next(iter(found), None), Act("view_picture", [person], [query.id]))
 
 
 @endpoint("GET", f"{GALLERY}/pictures/person", other_media=_JPEG)
@@ -51,17 +62,6 @@ async def get_person_picture(call: Call, query: PersonQuery) -> Response:
     found = await call.gateway.readings(lambda: thumbnails.of_faces(call.gallery.store(), ids))
     face_id, jpeg = next((entry for entry in zip(ids, found, strict=True) if entry[1]), (None, None))
     return await _show(call, jpeg, Act("view_picture", [name], [face_id]))
-
-
-async def _has_alerted(call: Call, face_id: str) -> bool:
-    def are_wanted(alerts: list[Alert]) -> list[bool]:
-        return [alert.face_id == face_id for alert in alerts]
-
-    def look() -> bool:  # another gateway showed the alert
-        page = history.read_page(call.gateway.cluster, call.gallery.topics.alerts, Alert, 1, None, None, are_wanted)
-        return bool(page.entries)
-
-    return face_id in call.gallery.alerted_faces or await call.gateway.readings(look)
 
 
 async def _show(call: Call, jpeg: bytes | None, act: Act) -> Response:

@@ -1,17 +1,16 @@
 """What events do to the history. No event touches a stored alert, so its cost does not grow with their number."""
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from faceleaf.protocol.alerts import Exclusion, Verdict
 from faceleaf.protocol.events import Exclude, GiveVerdict
-from faceleaf.store.faces import time_of
+from faceleaf.store.faces import StoredFace, time_of
 from faceleaf.store.history.filing import ALERT, SUBJECT
 from faceleaf.store.history.lineage import Change, Lineage, Subject
 from faceleaf.store.history.tables import NOBODY, Command, Owner, StoredExclusion, StoredVerdict, Tables
-from faceleaf.store.store import Store
 
 MOST_EXCLUSIONS = 200  # of one person, so that a rename stays small; the oldest make room
 _LOGGED_VERDICTS = 10_000  # for open streams, which read them within a second
@@ -20,8 +19,8 @@ _LOGGED_VERDICTS = 10_000  # for open streams, which read them within a second
 class HistoryChanges:
     """Collects the changes of one commit, which must include `commands`."""
 
-    def __init__(self, store: Store) -> None:
-        self._tables = tables = Tables(store)
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
         self._keys, self._digests = tables.keys, tables.digests
         self._lineage = Lineage(tables)
         self._commands: list[Command] = []
@@ -36,16 +35,22 @@ class HistoryChanges:
         if exclusions:
             yield "HSET", self._keys.history, "exclusions", revision
 
+    def expect(self, people: Iterable[str], alert_ids: Sequence[str]) -> None:
+        """Fetches in a few calls what events about these will ask for one by one."""
+        self._lineage.load(map(self._digests.of_person, people))
+        self._tables.exclusions.load(map(str.encode, alert_ids))
+
     def rename(self, person: str, to: str, version: bytes) -> None:
         self._pass_on(self._digests.of_person(person), to, version)
 
-    def name_face(self, face_id: str, person: str, version: bytes) -> None:
-        """For an unnamed face that may have raised alerts."""
-        self._pass_on(self._digests.of_id(face_id), person, version)
-
-    def end_face(self, face_id: str, version: bytes) -> None:
-        """Its alerts stay, and belong to nobody from now on."""
-        self._drop_exclusions(self._end(self._digests.of_id(face_id), Change(version, NOBODY)))
+    def change_face(self, old: StoredFace, new: StoredFace | None, version: bytes) -> None:
+        """`new` is None if the face is gone, or another has taken its id."""
+        if not old.may_have_alerts:
+            return
+        if new is None:  # its alerts stay, and belong to nobody from now on
+            self._drop_exclusions(self._end(self._digests.of_id(old.id), Change(version, NOBODY)))
+        elif new.person is not None:
+            self._pass_on(self._digests.of_id(old.id), new.person, version)
 
     def erase(self, digest: bytes, version: bytes) -> Mapping[bytes, bytes]:
         """Returns the digests of the names and faces that had become this one, each with the version when it did."""
@@ -79,8 +84,8 @@ class HistoryChanges:
         named = Owner(self._tables.digest(person, event.id), bytes.fromhex(event.as_of), person)
         if (owner := self._lineage.today(named)) is None or owner.digest == NOBODY:
             return
-        by, at = stored.verdict.by, stored.verdict.at
-        exclusion = Exclusion(event.alert_id, owner.name, event.id, event.camera, event.seen_at, by, at)
+        by, at, seen_at = stored.verdict.by, stored.verdict.at, None if event.seen_at is None else int(event.seen_at)
+        exclusion = Exclusion(event.alert_id, owner.name, event.id, event.camera, seen_at, by, at)
         self._tables.exclusions.set(field, StoredExclusion(exclusion, event.vector))
         self._add_exclusions(owner.digest, [event.alert_id])
 
@@ -93,11 +98,9 @@ class HistoryChanges:
     def _end(self, digest: bytes, change: Change) -> Subject:
         """Leaves the name or id free for someone else. Returns what its holder had."""
         subject = self._lineage.subject(digest)
-        if change not in subject.changes:
-            self._lineage.put(digest, Subject([*subject.changes, change]))
-            self._commands.append(("HSET", self._keys.outdated, SUBJECT + digest, b""))
-            return subject
-        return Subject()  # a large event takes several commits, and only the first counts here
+        self._lineage.put(digest, Subject([*subject.changes, change]))
+        self._commands.append(("HSET", self._keys.outdated, SUBJECT + digest, b""))
+        return subject
 
     def _pass_on(self, digest: bytes, person: str, version: bytes) -> None:
         successor = self._digests.of_person(person)

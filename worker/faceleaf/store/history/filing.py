@@ -13,10 +13,11 @@ from msgspec.structs import replace
 
 from faceleaf.protocol.alerts import Alert
 from faceleaf.store.connect import redis_errors
+from faceleaf.store.erasures import Digests
 from faceleaf.store.faces import name_fingerprint, time_of
 from faceleaf.store.history import index
 from faceleaf.store.history.lineage import Lineage
-from faceleaf.store.history.tables import BATCH, ERASED, NOBODY, Owner, StoredAlert, Tables, pack, unpack
+from faceleaf.store.history.tables import BATCH, ERASED, NOBODY, Owner, StoredAlert, Tables, pack, tables_of, unpack
 from faceleaf.store.layouts import VERSION
 from faceleaf.store.lua import Script
 from faceleaf.store.records import shard_of, unpack_face
@@ -49,14 +50,14 @@ class Progress(NamedTuple):
 
 def progress(store: Store) -> Progress:
     with redis_errors():
-        fields = {name.decode(): value for name, value in store.redis.hgetall(Tables(store).keys.history).items()}
+        fields = {name.decode(): value for name, value in store.redis.hgetall(tables_of(store).keys.history).items()}
     offsets = {int(name[7:]): int(value) for name, value in fields.items() if name.startswith("offset:")}
     return Progress(fields["topic_id"].decode() if "topic_id" in fields else None, offsets)
 
 
 def start(store: Store, topic_id: str) -> None:
     """Has the topic read from its beginning. Call it only once the events that Kafka holds have been replayed."""
-    tables = Tables(store)
+    tables = tables_of(store)
     for page in filter(None, tables.scan(tables.keys.verdicts)):  # a snapshot brings them without their alerts
         with redis_errors():
             store.redis.zadd(tables.keys.alert_times, dict.fromkeys(page, -1), nx=True)
@@ -113,7 +114,8 @@ class Step(Tables):
     """One attempt at a change. It only reads Redis, and collects the writes."""
 
     def __init__(self, store: Store) -> None:
-        super().__init__(store)
+        super().__init__(store.shards[0], Digests(store.salt))
+        self._store = store
         self._lineage = Lineage(self)
         self._writes: dict[tuple[str, ...], list[bytes | str | int]] = defaultdict(list)
 
@@ -199,10 +201,7 @@ class Step(Tables):
 
     def _as_raised(self, raised: Raised) -> StoredAlert:
         alert = raised.alert
-        if alert.as_of is None:
-            as_of = VERSION.pack(max(0, (alert.at or 0) - alert.behind_ms), 0, 0, 0)
-        else:
-            as_of = bytes.fromhex(alert.as_of)
+        as_of = VERSION.pack(alert.known_at, 0, 0, 0) if alert.as_of is None else bytes.fromhex(alert.as_of)
         owner, nearer = (
             Owner(self.digest(match.person, match.id), as_of, match.person) if match else None
             for match in (alert.match, alert.nearer)
@@ -216,7 +215,7 @@ class Step(Tables):
             return stored
         if self._lineage.erased_at(self.digests.of_id(alert.match.id)) > owner.as_of:
             return None
-        record = self.store.shards[shard_of(alert.match.id, len(self.store.shards))].find(alert.match.id)
+        record = self._store.shards[shard_of(alert.match.id, len(self._store.shards))].find(alert.match.id)
         if record is None or (face := unpack_face(record).face).person in (None, owner.name):
             return stored
         was_sent_so = owner.name is not None and name_fingerprint(face.id, owner.name) == face.sent_name

@@ -31,14 +31,14 @@ class Subject(Struct, array_like=True):
 class Lineage:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        self._subjects = Table(tables.store, tables.keys.lineage, Subject)
+        self._subjects = Table(tables.shard, tables.keys.lineage, Subject)
         self._erasures: dict[bytes, bytes] = {}
 
     def load(self, digests: Iterable[bytes]) -> None:
         """Fetches in two calls what would be asked for one by one."""
         if missing := list({digest for digest in digests if digest not in self._erasures}):
             self._subjects.load(missing)
-            stored = self._tables.read(self._tables.store.shards[0].keys["erasures"], missing)
+            stored = self._tables.read(self._tables.shard.keys["erasures"], missing)
             for digest, value in zip(missing, stored, strict=True):
                 self._erasures[digest] = unpack_erasure(value).erased if value else b""
 

@@ -1,26 +1,21 @@
 """Reading the history."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from faceleaf.protocol.alerts import Alert, Exclusion
 from faceleaf.store.connect import redis_errors
 from faceleaf.store.faces import time_of
 from faceleaf.store.history import filing, index
-from faceleaf.store.history.index import AlertFilter
+from faceleaf.store.history.index import AlertFilter, Page
 from faceleaf.store.history.lineage import Lineage
-from faceleaf.store.history.tables import BATCH, NOBODY, StoredAlert, StoredExclusion, Tables, unpack
+from faceleaf.store.history.tables import BATCH, NOBODY, StoredAlert, StoredExclusion, tables_of, unpack
 from faceleaf.store.store import Store
 
 FACE_ID_PREFIX = "alert-"  # of a face that was added from an alert, before the alert's id
 
 _FOLLOW_UPS_AT_ONCE = 100
-
-
-class Page(NamedTuple):
-    alerts: list[Alert]
-    total: int  # of all pages
-    cursor: bytes | None  # for the next page
 
 
 class FollowUps(NamedTuple):
@@ -33,17 +28,16 @@ class History:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._tables = Tables(store)  # only for calls that remember nothing
+        self._tables = tables_of(store)  # only for calls that remember nothing
         self._keys = self._tables.keys
 
     def update(self) -> None:
         while filing.update_some(self.store):
             pass
 
-    def page(self, wanted: AlertFilter, limit: int, cursor: bytes | None = None, oldest_first: bool = False) -> Page:
+    def page(self, wanted: AlertFilter, limit: int, cursor: str | None = None, oldest_first: bool = False) -> Page:
         self.update()
-        found = index.find(self._tables, wanted, limit, cursor, oldest_first)
-        return Page([stored.alert for stored in found.alerts], found.total, found.cursor)
+        return index.find(self._tables, wanted, limit, cursor, oldest_first)
 
     def count(self, wanted: AlertFilter) -> int:
         return self.page(wanted, 0).total
@@ -80,6 +74,11 @@ class History:
         with redis_errors():
             return self.store.redis.zscore(self._keys.alerted_faces, entry) is not None
 
+    def is_for(self, alert_id: str, face_id: str, person: str | None) -> bool:
+        """Whether the alert belongs to whom this face is now."""
+        stored = self.find(alert_id)
+        return stored is not None and stored.owner.digest == self._tables.digest(person, face_id)
+
     def knows(self, person: str) -> bool:
         """Whether anything here has this name."""
         self.update()
@@ -109,6 +108,10 @@ class History:
         (packed,) = self._tables.read(self._keys.exclusions, [alert_id])
         return unpack(packed, StoredExclusion).exclusion if packed else None
 
+    def exclusions_revision(self) -> bytes | None:
+        """Changes whenever an exclusion does."""
+        return self._tables.read(self._keys.history, ["exclusions"])[0]
+
     def kept_vectors(self) -> Iterator[dict[str, bytes]]:
         """Every vector that an alert or an exclusion keeps, by the alert's id, in pages. Some may come twice."""
         self.update()
@@ -116,6 +119,12 @@ class History:
             yield {alert_id.decode(): vector for alert_id, vector in page.items()}
         for page in self._tables.scan(self._keys.exclusions):
             yield {alert_id.decode(): unpack(packed, StoredExclusion).vector for alert_id, packed in page.items()}
+
+    def kept_vectors_of(self, wanted: AlertFilter) -> Iterator[dict[str, bytes]]:
+        """The same for the alerts that pass a filter."""
+        alerts = self.alerts(wanted)
+        while alert_ids := [alert.alert_id for alert in islice(alerts, BATCH)]:
+            yield {key: vector for key, vector in zip(alert_ids, self.vectors(alert_ids), strict=True) if vector}
 
     def follow_ups(self) -> FollowUps:
         """The events that new verdicts call for. They carry the kept vectors into Kafka, where a replay finds them."""
@@ -128,7 +137,7 @@ class History:
     def follow_up(self, stored: StoredAlert) -> dict[str, Any] | None:
         """The event that this alert's verdict calls for, if its vector is kept. Sending it twice does no harm."""
         alert, owner, sighting = stored.alert, stored.owner, stored.alert.sighting
-        verdict = Tables(self.store).verdicts.get(alert.alert_id.encode())
+        verdict = tables_of(self.store).verdicts.get(alert.alert_id.encode())
         (vector,) = self._tables.read(self._keys.alert_vectors, [alert.alert_id])
         if verdict is None or vector is None or owner.digest == NOBODY:
             return None

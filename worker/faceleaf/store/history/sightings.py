@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from faceleaf.store.connect import redis_errors
-from faceleaf.store.history.tables import Tables
-from faceleaf.store.keys import key
+from faceleaf.store.history.tables import tables_of
 from faceleaf.store.lua import Script
 from faceleaf.store.store import Store
 
@@ -24,7 +23,7 @@ class KeptSighting(NamedTuple):
 
 def keep(store: Store, sightings: Sequence[KeptSighting]) -> None:
     """Each goes when its alert does. It may be stored before or after that alert."""
-    tables, shard = Tables(store), store.shards[0].keys
+    tables, shard = tables_of(store), store.shards[0].keys
     own = tables.keys.alerts, tables.keys.alert_times, tables.keys.alert_vectors, tables.keys.alert_thumbnails
     for first in range(0, len(sightings), _AT_ONCE):
         arguments: list[bytes | str | int] = []
@@ -34,15 +33,15 @@ def keep(store: Store, sightings: Sequence[KeptSighting]) -> None:
 
 
 def drop_all(store: Store) -> None:
-    keys = Tables(store).keys
+    keys = tables_of(store).keys
     with redis_errors():
         store.redis.unlink(keys.alert_vectors, keys.alert_thumbnails)
 
 
 def adopt_format_2(store: Store, now_ms: int) -> None:
     """Moves the pictures that a migration left in their old keys."""
-    old = [key(store.gallery, f"v2:alert_{name}") for name in ("pictures", "subjects", "deadlines")]
-    for page in Tables(store).scan(old[0]):
+    old = [store.shards[0].key(f"alert_{name}") for name in ("pictures", "subjects", "deadlines")]
+    for page in tables_of(store).scan(old[0]):
         keep(store, [KeptSighting(its.decode(), now_ms, b"", jpeg[_FORMAT_2_PREFIX:]) for its, jpeg in page.items()])
     with redis_errors():
         store.redis.unlink(*old)

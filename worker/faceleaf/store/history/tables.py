@@ -8,9 +8,9 @@ from msgspec import Struct
 from xxhash import xxh3_128_digest
 
 from faceleaf.protocol.alerts import Alert, Exclusion, Verdict
-from faceleaf.store import keys
 from faceleaf.store.connect import redis_errors
 from faceleaf.store.erasures import Digests
+from faceleaf.store.shard import Shard
 from faceleaf.store.store import Store
 
 Value = TypeVar("Value")
@@ -39,8 +39,8 @@ class Keys(NamedTuple):
     verdict_log: str
 
     @classmethod
-    def of(cls, gallery: str) -> "Keys":
-        return cls(*(keys.key(gallery, name) for name in cls._fields))
+    def of(cls, shard: Shard) -> "Keys":
+        return cls(*map(shard.key, cls._fields))
 
 
 class Owner(Struct, frozen=True, array_like=True):
@@ -74,8 +74,8 @@ class StoredAlert(Struct, array_like=True):
 class Table(Generic[Value]):
     """One Redis hash. It reads each field once, and holds changes until `commands` hands them to a commit."""
 
-    def __init__(self, store: Store, key: str, kind: type[Value]) -> None:
-        self._redis, self._key, self._kind = store.redis, key, kind
+    def __init__(self, shard: Shard, key: str, kind: type[Value]) -> None:
+        self._redis, self._key, self._kind = shard.redis, key, kind
         self._values: dict[bytes, Value | None] = {}
         self._changed: set[bytes] = set()
 
@@ -101,12 +101,11 @@ class Table(Generic[Value]):
 class Tables:
     """The history as one step of work sees it."""
 
-    def __init__(self, store: Store) -> None:
-        self.store, self.redis = store, store.redis
-        self.keys = Keys.of(store.gallery)
-        self.digests = Digests(store.salt)
-        self.verdicts = Table(store, self.keys.verdicts, StoredVerdict)
-        self.exclusions = Table(store, self.keys.exclusions, StoredExclusion)
+    def __init__(self, shard: Shard, digests: Digests) -> None:
+        self.shard, self.redis, self.digests = shard, shard.redis, digests
+        self.keys = Keys.of(shard)
+        self.verdicts = Table(shard, self.keys.verdicts, StoredVerdict)
+        self.exclusions = Table(shard, self.keys.exclusions, StoredExclusion)
 
     def read(self, key: str, fields: Sequence[bytes | str]) -> list[bytes | None]:
         return read_fields(self.redis, key, fields)
@@ -128,6 +127,10 @@ class Tables:
     def alerted_face(self, owner: bytes, face_id: str) -> bytes:
         """The entry of `alerted_faces` that says that this face matched while it was this owner's."""
         return xxh3_128_digest(owner + face_id.encode())
+
+
+def tables_of(store: Store) -> Tables:
+    return Tables(store.shards[0], Digests(store.salt))
 
 
 pack = msgspec.msgpack.Encoder().encode

@@ -6,6 +6,5 @@ local function read_state()
   end
   return {redis.call('HGETALL', STATE), newest[1], newest[2][2], redis.call('HLEN', FACES),
     redis.call('ZCARD', TOMBSTONES), earliest(DEADLINES), earliest(TOMBSTONES), redis.call('EXISTS', ERASURES),
-    redis.call('EXISTS', PAUSE), redis.call('EXISTS', THUMBNAILS, ALERT_PICTURES), earliest(ALERT_DEADLINES),
-    earliest(WATCH_ENDS)}
+    redis.call('EXISTS', PAUSE), redis.call('EXISTS', THUMBNAILS), earliest(WATCH_ENDS)}
 end

@@ -14,7 +14,7 @@ from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.replies import Match
 from faceleaf.replica.replica import Replica
 from faceleaf.store.cooldowns import Claim, Stranger, claim_alerts, share_strangers
-from faceleaf.store.thumbnails import AlertPicture
+from faceleaf.store.history.sightings import KeptSighting
 from faceleaf.telemetry.logs import log_fault
 from faceleaf.worker.accuracy.matching import note_sightings
 from faceleaf.worker.alerts import nearer
@@ -62,19 +62,21 @@ class Alerter:
 
     def _check(self, records: Sequence[Record], replica: Replica, behind_ms: int, since: float | None) -> int:
         settings, watched, is_first_check = self._gallery.metadata.settings, replica.watched, since is None
+        as_of = watched.as_of  # read first, so that whatever is compared below is no older
         learners = self._learning.learners(settings)
         # 1. Read the sightings, and set the bad ones aside.
         sightings, refused = read_sightings(records, settings)
         # 2. Compare each, exactly, with every watched face.
         for part in compare(sightings, watched, settings, since):
-            # 3. Find the alerts that the rules call for, and those of the lists without a rule.
-            candidates = find_candidates(part, watched, settings, learners)
+            # 3. Find the alerts that the rules call for, and those of the lists without a rule, but for look-alikes.
+            found = find_candidates(part, watched, settings, learners)
+            candidates = [each for each in found if not each.is_excluded(watched.exclusions)]
             # 4. Drop those that were sent already, or that fall in a cool-down.
             due, cooling = self._outside_cooldowns(candidates, settings)
             # 5. Look for another person whom each sighting resembles more.
             nearer_people = self._nearer_people(list(due.values()), replica, settings)
             # 6. Keep the pictures, and send the alerts.
-            self._send(due, nearer_people, behind_ms)
+            self._send(due, nearer_people, behind_ms, as_of)
             # 7. Let the rules with a false-alert rate learn from the sightings, and count them.
             if is_first_check:
                 learn(part, watched, settings, learners)
@@ -114,13 +116,19 @@ class Alerter:
                 named = search.result(2 * nearer.PATIENCE)
         return [nearer.nearer_person(each, named.get(each.claim.alert_id), settings.metric) for each in due]
 
-    def _send(self, due: dict[str, Candidate], nearer_people: list[Match | None], behind_ms: int) -> None:
+    def _send(self, due: dict[str, Candidate], nearer_people: list[Match | None], behind_ms: int, as_of: bytes) -> None:
         now_ms = round(time.time() * 1000)
         alerts = [
-            (Alert(alert_id, each.sighting, each.match, now_ms, behind_ms, each.rule, other), each.compared.seen)
+            (
+                Alert(alert_id, each.sighting, each.match, now_ms, behind_ms, each.rule, other, as_of.hex()),
+                each.compared.seen,
+            )
             for (alert_id, each), other in zip(due.items(), nearer_people, strict=True)
         ]
-        self._pictures.keep([AlertPicture(alert, seen.face.thumbnail) for alert, seen in alerts if seen.face.thumbnail])
+        if self._gallery.metadata.settings.thumbnails:
+            self._pictures.keep(
+                [KeptSighting(alert.alert_id, now_ms, seen.face.vector, seen.face.thumbnail) for alert, seen in alerts]
+            )
         for alert, seen in alerts:
             self._outbox.answer(self._gallery.topics.alerts, alert, seen.record)
             self._sent[alert.alert_id] = None

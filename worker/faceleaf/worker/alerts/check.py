@@ -17,6 +17,7 @@ from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.replies import Match
 from faceleaf.protocol.rules import Rule
 from faceleaf.query.listing import match_of
+from faceleaf.replica.exclusions import Exclusions
 from faceleaf.replica.range_search import Floats
 from faceleaf.replica.watched_faces import Hit, WatchedFaces
 from faceleaf.store.cooldowns import Claim, Stranger
@@ -66,6 +67,10 @@ class Candidate(NamedTuple):
     @property
     def sighting(self) -> Sighting:
         return Sighting.of(self.compared.seen.face)
+
+    def is_excluded(self, exclusions: Exclusions) -> bool:
+        match = self.match
+        return bool(match and exclusions.excludes(match.person, match.id, self.compared.seen.vector, match.distance))
 
 
 def read_sightings(records: Sequence[Record], gallery: GallerySettings) -> tuple[list[Seen], list[Refused]]:

@@ -1,45 +1,53 @@
-"""Stores the pictures of sightings that raise alerts, without ever holding an alert up for long."""
+"""Stores the pictures and vectors of sightings that raise alerts, without ever holding an alert up for long."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future, wait
+from threading import Lock
 
 from faceleaf.errors import FaceleafError
-from faceleaf.kafka import Cluster
-from faceleaf.store import thumbnails
-from faceleaf.store.thumbnails import AlertPicture
+from faceleaf.store.history import sightings
+from faceleaf.store.history.sightings import KeptSighting
 from faceleaf.telemetry.logs import log
 from faceleaf.worker.gallery_state import GalleryState
 
 _PATIENCE = 0.1  # seconds, so that whoever gets an alert usually finds its picture
-_MOST_WAITING = 16  # calls; beyond that, Redis is in trouble and pictures are dropped
-_FOR_EVER_MS = 2**50
+_MOST_WAITING_BYTES = 2**26  # beyond that, Redis is in trouble and pictures are dropped
 
 
 class AlertPictures:
-    """Writes to Redis on another thread."""
+    """Writes to Redis on another thread. Each write takes all that has gathered, so it keeps up with any burst."""
 
-    def __init__(self, cluster: Cluster, gallery: GalleryState, thread: Executor) -> None:
-        self._cluster = cluster
+    def __init__(self, gallery: GalleryState, thread: Executor) -> None:
         self._gallery = gallery
         self._thread = thread
-        self._waiting: list[Future[None]] = []
-        self._retention_ms: int | None = None
+        self._lock = Lock()
+        self._waiting: list[KeptSighting] = []
+        self._waiting_bytes = 0
+        self._last_write: Future[None] | None = None
 
-    def keep(self, pictures: Sequence[AlertPicture]) -> None:
-        self._waiting = [write for write in self._waiting if not write.done()]
-        if pictures and len(self._waiting) < _MOST_WAITING:
-            self._waiting.append(self._thread.submit(self._write, pictures))
-            wait(self._waiting, _PATIENCE if len(self._waiting) == 1 else 0)
+    def keep(self, seen: Sequence[KeptSighting]) -> None:
+        if not seen:
+            return
+        with self._lock:
+            if self._waiting_bytes > _MOST_WAITING_BYTES:
+                self._report_loss(len(seen), "Redis is too slow")
+                return
+            is_write_due = bool(self._waiting)
+            self._waiting += seen
+            self._waiting_bytes += sum(len(each.vector) + len(each.jpeg or b"") for each in seen)
+        if not is_write_due:
+            is_idle = self._last_write is None or self._last_write.done()
+            self._last_write = self._thread.submit(self._write)
+            wait([self._last_write], _PATIENCE if is_idle else 0)
 
-    def _write(self, pictures: Sequence[AlertPicture]) -> None:
+    def _write(self) -> None:
+        with self._lock:
+            seen, self._waiting, self._waiting_bytes = self._waiting, [], 0
         try:
-            if self._retention_ms is None:
-                topic = self._gallery.topics.alerts
-                retention_ms = int(self._cluster.configs([topic])[topic]["retention.ms"])
-                self._retention_ms = retention_ms if retention_ms >= 0 else _FOR_EVER_MS
-            thumbnails.keep_for_alerts(self._gallery.metadata.current().store, pictures, self._retention_ms)
+            sightings.keep(self._gallery.metadata.current().store, seen)
         except FaceleafError as error:
-            self._gallery.metrics.errors.labels("watchlist").inc()
-            log.warning(
-                "alerts go without their pictures", gallery=self._gallery.name, count=len(pictures), cause=str(error)
-            )
+            self._report_loss(len(seen), str(error))
+
+    def _report_loss(self, count: int, cause: str) -> None:
+        self._gallery.metrics.errors.labels("watchlist").inc()
+        log.warning("alerts go without their pictures", alerts=count, cause=cause)

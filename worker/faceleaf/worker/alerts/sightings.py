@@ -61,7 +61,7 @@ class SightingHandler(Handler):
         self._cluster = cluster
         self._gallery = gallery
         self.learning = Learning(gallery)
-        pictures = AlertPictures(cluster, gallery, helpers.pictures)
+        pictures = AlertPictures(gallery, helpers.pictures)
         self._alerter = Alerter(gallery, self.learning, pictures, helpers.redis)
         self._rereader = Rereader(cluster.settings, self.topic, helpers.rereading)
         self._replica: Replica | None = None

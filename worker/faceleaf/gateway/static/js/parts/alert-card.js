@@ -6,7 +6,7 @@ import { facts, personName, senderFacts, watchlistTags } from "./labels.js";
 import { captioned, facePicture, sightingPicture } from "./pictures.js";
 
 export function alertTime(alert) {
-  return alert.sighting.seen_at ?? alert.at;
+  return Math.min(alert.sighting.seen_at ?? alert.at, alert.at);
 }
 
 function whoWasSeen(view, match) {
@@ -21,7 +21,7 @@ export function alertCard(view, alert) {
   return el(
     "li.card.alert",
     { "data-alert": alert.alert_id },
-    seen && el("div.pair", seen, match && captioned(facePicture(view, match.id), "On file")),
+    seen && el("div.pair", seen, match && captioned(facePicture(view, match.id, alert.alert_id), "On file")),
     el(
       "div.grow",
       el(

@@ -3,8 +3,8 @@
 import { el } from "../dom.js";
 import { icon } from "./icons.js";
 
-export function facePicture(view, id) {
-  return picture(view, "/pictures/face", { id }, "The stored face");
+export function facePicture(view, id, alert_id) {
+  return picture(view, "/pictures/face", { id, alert_id }, "The stored face");
 }
 
 export function personPicture(view, name) {

@@ -14,7 +14,7 @@ export function saveReceipt(erased) {
 }
 
 export function receipt(erased) {
-  const { gallery, person, erased_at, faces, watchlists, kept, remaining } = erased;
+  const { gallery, person, erased_at, faces, watchlists, kept, remaining, alerts } = erased;
   const copyRow = ({ place, holds, until, removal }) =>
     tableRow(HEADINGS, [place, sentence(holds), until ? fullTime(until) : removal]);
   return [
@@ -31,6 +31,7 @@ export function receipt(erased) {
         ["Gallery", gallery],
         ["Time", fullTime(erased_at)],
         ["Erased", count(faces.length, "face")],
+        ["Alerts erased", alerts > 0 && count(alerts, "alert")],
         ["Taken off", watchlists.length > 0 && joined(watchlists.map(quoted))],
         ["Kept", kept.length > 0 && `${count(kept.length, "similar face")}, named by someone meanwhile`],
       ]),
