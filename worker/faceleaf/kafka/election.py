@@ -9,6 +9,7 @@ from faceleaf.kafka.consumer import GroupMember, Offsets, OnAssign, OnRevoke, Po
 from faceleaf.kafka.records import TopicPartition
 
 _GROUP_SECONDS = 0.25  # between looks at the group, while there is something to read
+_CHOICE_SECONDS = 1.0  # between choices, while the group changes nothing
 
 Choose = Callable[[str, list[int]], list[int]]  # from a topic and the partitions that the group gave, those to read
 
@@ -32,7 +33,8 @@ class ElectedMember(GroupMember):
         self._voter, self._open_reader = voter, open_reader
         self._choose, self._on_assign, self._on_revoke = choose, on_assign, on_revoke
         self._reader: Reader | None = None
-        self._look_at = -inf
+        self._given: list[TopicPartition] = []
+        self._look_at = self._choose_at = -inf
 
     def poll(self, seconds: float) -> Polled:
         if not (self._reader and self.joined) or time.monotonic() >= self._look_at:
@@ -41,10 +43,17 @@ class ElectedMember(GroupMember):
 
     def _follow_group(self, seconds: float) -> None:
         self._voter.poll(seconds)
-        self._voter.pause(self._voter.partitions)
-        self._look_at = time.monotonic() + _GROUP_SECONDS
+        now = time.monotonic()
+        self._look_at = now + _GROUP_SECONDS
+        if self._voter.partitions is not self._given or now >= self._choose_at:
+            self._given, self._choose_at = self._voter.partitions, now + _CHOICE_SECONDS
+            self._voter.pause(self._given)
+            self._choose_partitions()
+        self.joined = self._voter.joined
+
+    def _choose_partitions(self) -> None:
         given = defaultdict(list)
-        for topic, partition in self._voter.partitions:
+        for topic, partition in self._given:
             given[topic].append(partition)
         wanted = {TopicPartition(topic, part) for topic, its in given.items() for part in self._choose(topic, its)}
         if self._reader and (dropped := sorted(set(self.partitions) - wanted)):
@@ -57,11 +66,11 @@ class ElectedMember(GroupMember):
                 self._reader = self._open_reader(starts)
         if self._reader and not self._reader.partitions:
             self._close_reader()
-        self.partitions, self.joined = self._reader.partitions if self._reader else [], self._voter.joined
+        self.partitions = self._reader.partitions if self._reader else []
 
     def subscribe(self, topics: Collection[str]) -> None:
         self._voter.subscribe(topics)
-        self._look_at = -inf
+        self._look_at = self._choose_at = -inf
 
     def commit(self, offsets: Offsets, any_partition: bool = False) -> None:
         self._voter.commit({place: offsets[place] for place in self.partitions if place in offsets}, any_partition=True)

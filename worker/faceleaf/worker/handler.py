@@ -56,7 +56,7 @@ class Handler(ABC):
         """Before the topic is subscribed to. Forget whatever an earlier membership left unfinished."""
 
     def partitions_to_read(self, given: list[int]) -> list[int]:
-        """From the partitions that the group has given this worker. Asked a few times a second, if `is_elected`."""
+        """From the partitions that the group has given this worker. Asked about once a second, if `is_elected`."""
         return given
 
     def assign(self, partitions: list[int]) -> dict[int, int]:
