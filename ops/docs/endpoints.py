@@ -13,13 +13,14 @@ _SECTIONS = {
     "events": "Sending faces",
     "search": "Searching",
     "alerts": "Alerts and verdicts",
-    "feeds": "Rejections and the audit log",
+    "feeds": "Rejections",
     "people": "People",
     "rules": "Alert rules",
     "visits": "Visits",
     "visitors": "Unknown visitors",
     "cameras": "Cameras",
     "pictures": "Pictures",
+    "audit": "The audit log",
     "service": "Galleries, sessions and probes",
 }
 

@@ -1,10 +1,12 @@
 """The audit log."""
 
+import json
 import secrets
 import time
 
 from kafka.admin import ConfigResource, ConfigResourceType
 
+from faceleaf.kafka import open_producer
 from tests.gateway.api.calls import (
     audited,
     new_face,
@@ -12,6 +14,7 @@ from tests.gateway.api.calls import (
     stored,
     vector,
 )
+from tests.gateway.harness import add_key, form
 from tests.harness.waiting import wait_for
 
 
@@ -35,6 +38,47 @@ def test_the_audit_log_names_what_was_asked_for_in_vain(api, key):
     assert audited(api, key, action="search", limit=1)[0]["ids"] == [nobody]
     assert api.get("alerts", key.monitor, person=nobody)["alerts"] == []
     assert [record["action"] for record in audited(api, key, person=nobody)] == ["view_alerts"]
+
+
+def test_a_change_is_shown_once_with_its_outcome_on_any_page(api, key):
+    face, nobody = new_person(api, key), secrets.token_hex(6)
+    person = face["person"]
+    assert api.call("POST", "person/rename", key.manage, {"person": nobody, "to": person}).status == 404
+    api.post("person/erase", key.manage, {"person": person, "similar": []})
+    api.post("events", key.manage, face)
+    api.post("events", key.manage, [face, {"id": nobody, "vector": vector(), "person": person}])
+    api.post("enroll", key.manage, **form([("notes.txt", b"no photo")], person=person))
+    expected = [
+        ("enroll", "failed", {"photos": "1", "done": "0", "refused": "1"}),
+        ("upsert", "partial", {"done": "1", "refused": "1"}),
+        ("upsert", "failed", {"done": "0", "refused": "1"}),
+        ("erase", "done", {}),
+        ("rename", "failed", {"from": nobody, "to": person, "error": "not_found"}),
+        ("upsert", "done", {}),
+    ]
+    shown, cursor = [], None
+    for _ in expected:
+        page = api.get("audit", key.manage, person=person, limit=1, **{"cursor": cursor} if cursor else {})
+        shown, cursor = shown + page["records"], page["cursor"]
+    assert [(record["action"], record["outcome"], record["detail"]) for record in shown] == expected
+    assert api.call("POST", "person/erase", key.manage, {"person": nobody * 2, "similar": []}).status == 404
+    assert audited(api, key, action="erase", limit=1)[0]["outcome"] == "failed"
+
+
+def test_an_early_record_is_found_at_the_first_try_among_300_000_and_by_its_time(api, key, new_gallery):
+    crowded = new_gallery().create(4, partitions=1)
+    its_key, path = add_key(crowded, "manage"), f"/v1/galleries/{crowded.name}/audit"
+    api.get(path, its_key, person="Early")
+    (early,) = api.get(path, its_key, person="Early")["records"]
+    other = json.dumps(early | {"at": early["at"] + 10**6, "people": ["Other"]}).encode()
+    with open_producer(crowded.settings) as producer:
+        for _ in range(300_000):
+            producer.send(crowded.topics.audit, other, partition=0)
+        assert producer.flush()
+    assert api.get(path, its_key, person="Early")["records"][-1] == early
+    assert api.get(path, its_key, since=early["at"], until=early["at"]) == {"records": [early], "cursor": None}
+    backwards = api.call("GET", path, its_key, since=early["at"] + 1, until=early["at"])
+    assert backwards.status == 400 and "`since` is later than `until`" in backwards.json["error"]["message"]
 
 
 def test_nothing_is_shown_or_changed_if_the_audit_record_cannot_be_written(api, key, gallery):

@@ -46,3 +46,10 @@ def test_a_screen_that_failed_can_be_tried_again(desk):
     desk.check_layout("error")
     desk.press("Try again")
     desk.sees(re.compile("On the watchlist|Nobody is watched"))
+
+
+def test_the_audit_log_does_not_word_a_failed_erasure_as_done(desk, gallery):
+    refused = {"data": {"person": "Never here", "similar": []}, "headers": {"X-Faceleaf-Console": "1"}}
+    assert desk.page.request.post(f"{desk.url}/v1/galleries/{gallery.name}/person/erase", **refused).status == 404
+    desk.open("audit", person="Never here", action="erase")
+    expect(desk.main.locator("tbody tr")).to_contain_text("Failed: erasing")

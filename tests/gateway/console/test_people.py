@@ -88,6 +88,25 @@ def test_watching_renaming_and_merging(desk, client):
     assert unnamed not in [entry.id for entry in client.watchlists()]
 
 
+def test_a_second_spelling_of_a_list_or_a_name_is_asked_about(desk, client):
+    store(client, "Léa Moss", tags={"watchlist": "Night shift"})
+    ids = store(client, "Kit")
+    desk.open("person", name="Kit")
+    for answer, chosen in (("Yes, use that list", "Night shift"), ("No, make a second list", "nightshift")):
+        desk.press("Watch…")
+        desk.page.keyboard.type("nightshift\n")
+        desk.answer(answer)
+        expect(desk.main.get_by_role("button", name=f"Take off {chosen}")).to_be_visible()
+    desk.press("Rename or merge…")
+    desk.page.keyboard.type("lea moss\n")
+    expect(desk.dialog.last).to_contain_text("Did you mean Léa Moss?")
+    desk.check_layout("spelling")
+    desk.answer("Yes, use that person")
+    desk.answer("Merge")
+    desk.sees("2 stored faces")
+    assert people_of(client, ids) == ["Léa Moss"]
+
+
 def test_the_timeline_runs_newest_first_over_pages_and_corrects_faces(desk, client):
     now, hour = int(time.time() * 1000), 3_600_000
     for shot in range(35):

@@ -29,6 +29,17 @@ def test_naming_unknown_visitors_a_group_at_a_time(desk, client):
     expect(desk.page.get_by_text(f"9 faces named Hal {MARKUP}")).to_be_visible()
     assert sorted(people_of(client, stranger), key=bool) == [None] + [f"Hal {MARKUP}"] * 9
 
-    store(client, "Ida", range(4), named=False, camera="dock")
+    docked = store(client, "Ida", range(4), named=False, camera="dock")
     desk.press("Group again")
     expect(groups.first).to_contain_text("dock")
+
+    desk.press("Give a name…", groups.first)
+    desk.page.keyboard.type("GUS\n")
+    desk.answer("Yes, use that person")
+    expect(doubt := desk.dialog.filter(has_text="Is this really them?")).to_contain_text("match none of theirs")
+    desk.press("Cancel", doubt)
+    assert people_of(client, docked) == [None] * 4
+    desk.answer("Save the name")
+    desk.answer("Yes, use that person")
+    desk.answer("Yes, it is them")
+    expect(desk.page.get_by_text("4 faces named Gus")).to_be_visible()

@@ -64,7 +64,12 @@ class _Resource:
             call = Call(self._gateway, request)
             if not declared.is_open:
                 await _admit(call, declared, held)
-            answer = await _handle(call, declared, held)
+            try:
+                answer = await _handle(call, declared, held)
+            except Exception as error:
+                await call.audit_outcome(error)
+                raise
+            await call.audit_outcome()
         return answer if isinstance(answer, Response) else json_response(answer, declared.status)
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -30,6 +30,11 @@ from faceleaf.protocol.gallery import Topics
 
 _SUBJECTS_A_RECORD = 250  # of the longest kind, so many names and ids still fit one
 _PATIENCE_SECONDS = 15
+_READINGS = ("search", "verify", "export", "group", "view_")  # how their actions start; all others are changes
+
+OUTCOME = "outcome"  # the action of the record that says how a request's changes ended
+
+Ending = Literal["unknown", "done", "partial", "failed"]
 
 
 class AuditRecord(msgspec.Struct):
@@ -41,6 +46,8 @@ class AuditRecord(msgspec.Struct):
     people: list[str]
     ids: list[str]
     detail: dict[str, str]
+    request: str | None = None  # shared by a request's changes and the record of their outcome
+    outcome: Ending | None = None
 
 
 class Act(NamedTuple):
@@ -50,6 +57,11 @@ class Act(NamedTuple):
     people: Iterable[object] = ()
     ids: Iterable[object] = ()
     detail: Mapping[str, str] = {}
+    outcome: Ending = "unknown"  # of a change
+
+    @property
+    def is_change(self) -> bool:
+        return not self.action.startswith(_READINGS)
 
 
 class AuditLog:
@@ -58,9 +70,9 @@ class AuditLog:
     def __init__(self, producer: Producer) -> None:
         self._producer = producer
 
-    async def record(self, gallery: str, sender: Sender, acts: Iterable[Act]) -> None:
+    async def record(self, gallery: str, sender: Sender, request: str, acts: Iterable[Act]) -> None:
         topic = Topics(gallery).audit
-        values = [msgspec.json.encode(record) for act in acts for record in _records(sender, act)]
+        values = [msgspec.json.encode(record) for act in acts for record in _records(sender, request, act)]
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 for sent in [self._producer.submit(topic, value, partition=0, wait=False) for value in values]:
@@ -68,6 +80,15 @@ class AuditLog:
         except (FaceleafError, TimeoutError) as error:
             cause = str(error) or "Kafka did not confirm it in time; `faceleaf doctor` checks the topic"
             raise Unavailable(f"refused, since the audit record could not be written to {topic}: {cause}") from None
+
+
+def outcome_of(error: Exception | None, done: int = 1, refused: int = 0) -> Act:
+    """A request that raised an error has failed. Any other may say how many of its parts were done and refused."""
+    if error is not None:
+        return Act(OUTCOME, detail={"error": getattr(error, "code", FaceleafError.code)}, outcome="failed")
+    if not refused:
+        return Act(OUTCOME, outcome="done")
+    return Act(OUTCOME, detail={"done": str(done), "refused": str(refused)}, outcome="partial" if done else "failed")
 
 
 def acts_of(events: Iterable[Event]) -> list[Act]:
@@ -113,9 +134,10 @@ def _detail(event: Event) -> dict[str, str]:
     return {}
 
 
-def _records(sender: Sender, act: Act) -> Iterator[AuditRecord]:
+def _records(sender: Sender, request: str, act: Act) -> Iterator[AuditRecord]:
     people, ids = ([str(each) for each in dict.fromkeys(given) if each is not None] for given in (act.people, act.ids))
     who = now_ms(), sender.key.name, sender.key.id, sender.address
+    ending = (request, act.outcome) if act.is_change else (None, None)
     for first in range(0, max(1, len(people), len(ids)), _SUBJECTS_A_RECORD):
         part = slice(first, first + _SUBJECTS_A_RECORD)
-        yield AuditRecord(*who, act.action, people[part], ids[part], dict(act.detail))
+        yield AuditRecord(*who, act.action, people[part], ids[part], dict(act.detail), *ending)

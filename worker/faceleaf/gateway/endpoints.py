@@ -1,6 +1,8 @@
 """How an endpoint is declared. The router and the OpenAPI document are both made from these declarations."""
 
+import secrets
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -11,8 +13,9 @@ from starlette.responses import Response
 
 from faceleaf import limits as protocol_limits
 from faceleaf.client import Client
+from faceleaf.errors import Unavailable
 from faceleaf.gateway import limits
-from faceleaf.gateway.audit import Act
+from faceleaf.gateway.audit import Act, outcome_of
 from faceleaf.gateway.authentication import Sender
 from faceleaf.gateway.bodies import Uploaded
 from faceleaf.gateway.errors import Unauthorized
@@ -110,6 +113,8 @@ class Call:
 
     def __init__(self, gateway: Gateway, request: Request) -> None:
         self.gateway, self.request = gateway, request
+        self.parts = 1, 0  # how many were done and how many refused, for a change that can succeed in part
+        self._id, self._has_changes = secrets.token_hex(8), False
 
     async def decoded(self, body: bytes, decode: Callable[[bytes], Shape]) -> Shape:
         return decode(body) if len(body) <= _INLINE_BYTES else await self.gateway.lookups(lambda: decode(body))
@@ -129,7 +134,15 @@ class Call:
     async def audit(self, *acts: Act) -> None:
         """The last step before anything is changed or shown."""
         self.check_key()
-        await self.gateway.audit.record(self.gallery.name, self.sender, acts)
+        await self.gateway.audit.record(self.gallery.name, self.sender, self._id, acts)
+        self._has_changes |= any(act.is_change for act in acts)
+
+    async def audit_outcome(self, error: Exception | None = None) -> None:
+        """If this record cannot be written, the outcome stays unknown in the log, and the caller is still told it."""
+        if self._has_changes:
+            with suppress(Unavailable):
+                outcome = outcome_of(error, *self.parts)
+                await self.gateway.audit.record(self.gallery.name, self.sender, self._id, [outcome])
 
     async def read(self, reading: Callable[[Client], Shape], is_current: bool = True) -> Shape:
         """Unless told otherwise, it sees every event written so far, by anyone."""

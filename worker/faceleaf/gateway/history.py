@@ -69,6 +69,15 @@ def read_page(
     return Page(found, cursor_of(offsets), start)
 
 
+def read_between(
+    cluster: Cluster, name: str, kind: type[Entry], firsts: Mapping[int, int], ends: Mapping[int, int]
+) -> Iterator[list[Entry]]:
+    """Blocks. The entries between these offsets of each partition, in batches, oldest first."""
+    spans = {partition: range(first, ends[partition]) for partition, first in firsts.items()}
+    for records in whole_topic.read_spans(cluster, name, spans):
+        yield [entry for record in records if (entry := read_entry(record.value, kind)) is not None]
+
+
 def _backwards(cluster: Cluster, name: str, partition: int, first: int, end: int) -> Iterator[Record]:
     window = _FIRST_WINDOW
     while end > first:

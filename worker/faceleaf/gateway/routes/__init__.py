@@ -3,6 +3,7 @@
 from faceleaf.gateway.endpoints import ENDPOINTS
 from faceleaf.gateway.routes import (
     alerts,
+    audit,
     cameras,
     events,
     feeds,
@@ -18,6 +19,7 @@ from faceleaf.gateway.routes import (
 __all__ = [
     "ENDPOINTS",
     "alerts",
+    "audit",
     "cameras",
     "events",
     "feeds",

@@ -80,6 +80,7 @@ async def send_events(call: Call, body: bytes) -> Outcome:
     late = [
         Refusal(each.code, each.message, each.id, each.place) for each in await call.gallery.relay.apply(judged.parcel)
     ]
+    call.parts = judged.accepted - len(late), len(late)
     return Outcome(judged.accepted - len(late), sorted(judged.rejected + late, key=lambda refusal: refusal.place))
 
 
@@ -122,7 +123,9 @@ async def enroll(call: Call, body: Uploaded[EnrollForm]) -> Enrolled:
     await call.audit(Act("enroll", [person], detail=detail))
     key = call.sender.key
     order = EnrolmentOrder(person, form.readmit, form.confirm, permissions.confined_name(key), key.has("search"))
-    return await call.gateway.photos.enroll(uploads, call.gallery.connection_settings, order)
+    result = await call.gateway.photos.enroll(uploads, call.gallery.connection_settings, order)
+    call.parts = result.new + result.changed + result.unchanged, result.erased + result.skipped + result.refused
+    return result
 
 
 async def _sightings_in_photo(call: Call, sent: Uploaded[SightingForm]) -> bytes:

@@ -101,7 +101,9 @@ async def name_visitors(call: Call, body: NameRequest) -> Named:
         return Named(len(labelled), [each for each in ids if each not in labelled])
 
     await call.audit(Act("label", [person], ids, {"confirm": "true"} if body.confirm else {}))
-    return await call.run(label)
+    named = await call.run(label)
+    call.parts = named.labelled, len(named.skipped)
+    return named
 
 
 def _group(client: Client, faces: list[Face]) -> Group:

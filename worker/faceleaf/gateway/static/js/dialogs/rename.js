@@ -6,6 +6,7 @@ import { nameField } from "../parts/forms.js";
 import { captioned, personPicture } from "../parts/pictures.js";
 import { toast } from "../parts/toast.js";
 import { count } from "../words.js";
+import { spellPerson } from "./confirm.js";
 
 /** Resolves to the new name, if there is one. */
 export async function renamePerson(view, { person, total }) {
@@ -16,7 +17,9 @@ export async function renamePerson(view, { person, total }) {
     body: [name.element, el("p.muted", "If this person is here twice, give the other name to merge the two.")],
     agree: "Rename",
     async action() {
-      const to = name.read().normalize();
+      const typed = name.read().normalize();
+      const to = typed === person ? typed : await spellPerson(view, typed, person);
+      if (!to) return false;
       const other = to !== person && (await view.api.findPerson(to));
       if (to !== person && !other) await rename(to);
       return { to, other };

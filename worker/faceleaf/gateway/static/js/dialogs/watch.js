@@ -5,14 +5,13 @@ import { ask } from "../parts/dialog.js";
 import { field, requiredInput, suggestionsFor } from "../parts/forms.js";
 import { notice } from "../parts/states.js";
 import { toast } from "../parts/toast.js";
-
-const SAMPLE = 200; // watched people whose lists are suggested
+import { spellList } from "./confirm.js";
 
 export function watchPerson(view, person) {
   const input = requiredInput({ placeholder: "Such as Banned or VIP" });
   const suggestions = suggestionsFor(input);
-  view.api.get("/watchlists", { limit: SAMPLE }).then(
-    ({ watched }) => suggestions.offer([...new Set(watched.flatMap((entry) => entry.watchlists))].sort()),
+  view.api.get("/lists").then(
+    ({ lists }) => suggestions.offer(lists.map(({ name }) => name)),
     () => {}, // a name can still be typed
   );
   return ask({
@@ -25,7 +24,9 @@ export function watchPerson(view, person) {
     ],
     agree: "Watch",
     async action() {
-      await view.api.post("/person/watch", { person, watchlist: input.value.trim() });
+      const watchlist = await spellList(view, input.value.trim());
+      if (!watchlist) return false;
+      await view.api.post("/person/watch", { person, watchlist });
       toast([quoted(person), " is now watched."]);
     },
   });

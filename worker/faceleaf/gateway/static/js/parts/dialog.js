@@ -5,14 +5,17 @@ import { form, submitButton } from "./forms.js";
 
 /**
  * Runs `action` when the user agrees, and stays open with its error if it fails. Resolves to what `action` gave, or to
- * undefined if the user backed out. A dangerous question starts on "Cancel", so that a stray Enter does no harm.
+ * undefined if the user backed out. It also stays open if `action` gives false, as when the user backed out of a further
+ * question. A dangerous question starts on "Cancel", so that a stray Enter does no harm.
  */
 export function ask({ title, body, agree, action, dangerous = false }) {
   return new Promise((resolve) => {
     let result;
     const cancel = button("Cancel", () => question.ariaBusy || dialog.close());
     const submit = async () => {
-      result = (await action()) ?? true;
+      const given = await action();
+      if (given === false) return;
+      result = given ?? true;
       dialog.close();
       resolve(result); // also if the dialog was closed meanwhile: what was done must be told
     };

@@ -1,7 +1,6 @@
 // Fields, and forms that wait for the gateway.
 
 import { el, fill } from "../dom.js";
-import { findPeople } from "../find-people.js";
 import { failure } from "./states.js";
 
 const TYPING_PAUSE_MS = 300;
@@ -64,8 +63,8 @@ export function nameField(view, label, value) {
   const read = () => (input.value === value ? value : input.value.trim());
   afterTyping(input, async () => {
     if (!view.can("manage") || !read()) return;
-    const found = await findPeople(view.api, read(), SUGGESTIONS).catch(() => ({ items: [] }));
-    suggestions.offer(found.items.map(({ person }) => person));
+    const found = await view.api.get("/people", { query: read(), limit: SUGGESTIONS }).catch(() => ({ people: [] }));
+    suggestions.offer(found.people.map(({ person }) => person));
   });
   return { input, read, element: field(label, input, suggestions.element) };
 }

@@ -14,7 +14,7 @@ export function saveReceipt(erased) {
 }
 
 export function receipt(erased) {
-  const { gallery, person, erased_at, faces, watchlists, kept, remaining, alerts } = erased;
+  const { gallery, person, erased_at, faces, watchlists, kept, remaining, alerts, already_erased } = erased;
   const copyRow = ({ place, holds, until, removal }) =>
     tableRow(HEADINGS, [place, sentence(holds), until ? fullTime(until) : removal]);
   return [
@@ -24,13 +24,13 @@ export function receipt(erased) {
       button("Save", () => saveReceipt(erased), "primary"),
       button("Print", () => print()),
     ),
-    notice("ok", el("h2", quoted(person), " was erased")),
+    notice("ok", el("h2", quoted(person), already_erased ? " was erased already" : " was erased")),
     el(
       "div.card",
       facts([
         ["Gallery", gallery],
         ["Time", fullTime(erased_at)],
-        ["Erased", count(faces.length, "face")],
+        ["Erased", !already_erased && count(faces.length, "face")],
         ["Alerts erased", alerts > 0 && count(alerts, "alert")],
         ["Taken off", watchlists.length > 0 && joined(watchlists.map(quoted))],
         ["Kept", kept.length > 0 && `${count(kept.length, "similar face")}, named by someone meanwhile`],

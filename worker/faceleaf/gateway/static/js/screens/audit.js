@@ -37,9 +37,22 @@ const ACTIONS = {
   add_rule: "Added a rule",
   remove_rule: "Removed a rule",
   forget_camera: "Forgot a camera",
+  view_visits: "Viewed visits",
   view_rejections: "Viewed rejections",
   view_audit: "Viewed the audit log",
 };
+const ATTEMPTS = {
+  enroll: "adding photos",
+  upsert: "storing named faces",
+  update: "changing a face's details",
+  label: "naming faces",
+  rename: "renaming or merging",
+  watch: "putting on a watchlist",
+  unwatch: "taking off a watchlist",
+  delete: "deleting faces",
+  erase: "erasing",
+};
+const UNCONFIRMED = ["timeout", "stale", "unavailable"]; // after these errors a change may still take effect
 
 export function auditScreen(view) {
   const { key, action, person } = view.query;
@@ -53,7 +66,7 @@ export function auditScreen(view) {
     row: (record) => [
       when(record.at),
       [quoted(record.key), record.address && el("p.muted.small", record.address)],
-      [ACTIONS[record.action] ?? record.action, details(record.detail ?? {})],
+      [did(record), details(record.detail ?? {})],
       subjects(record),
     ],
     whenEmpty: () =>
@@ -75,6 +88,15 @@ export function auditScreen(view) {
     ),
     list.element,
   ];
+}
+
+/** A change that did not end well is not worded as done. */
+function did({ action, outcome, detail }) {
+  const words = ACTIONS[action] ?? action;
+  if (!outcome || outcome === "done") return words;
+  if (outcome === "partial") return [el("strong", "Partly: "), words];
+  const isOpen = outcome === "unknown" || UNCONFIRMED.includes(detail.error);
+  return [el("strong.wrong", isOpen ? "Not confirmed: " : "Failed: "), ATTEMPTS[action] ?? action];
 }
 
 function details(detail) {

@@ -1,6 +1,7 @@
 // Adding a person, or more photos of one.
 
 import { ApiError } from "../api.js";
+import { confirmingPerson, spellPerson } from "../dialogs/confirm.js";
 import { button, el, fill, focusOn, quoted } from "../dom.js";
 import { ask } from "../parts/dialog.js";
 import { form, nameField, submitButton } from "../parts/forms.js";
@@ -33,11 +34,13 @@ export function enrollScreen(view) {
   }
 
   async function submit() {
-    const [person, files] = [name.read(), [...chosen.keys()]];
+    const [typed, files] = [name.read(), [...chosen.keys()]];
     fill(outcome);
     checkPhotos(view, files);
-    if (person !== view.query.name && !(await isMeant(view, person))) return;
+    const person = await spellPerson(view, typed);
+    if (!person || (person === typed && person !== view.query.name && !(await isMeant(view, person)))) return;
     const result = await enroll(view, person, files);
+    if (!result) return;
     fill(outcome, report(view, result, files, outcome));
     if (!stored(result)) return;
     chosen.clear();
@@ -87,7 +90,10 @@ function enroll(view, person, files, readmit = false) {
   body.append("person", person);
   if (readmit) body.append("readmit", "true");
   for (const file of files) body.append("photo", file);
-  return view.api.post("/enroll", body);
+  return confirmingPerson((confirm) => {
+    if (confirm) body.set("confirm", "true");
+    return view.api.post("/enroll", body);
+  });
 }
 
 function stored(result) {
@@ -106,7 +112,8 @@ function report(view, result, files, outcome) {
       agree: "Store them again",
       dangerous: true,
       async action() {
-        fill(outcome, report(view, await enroll(view, result.person, files, true), files, outcome));
+        const again = await enroll(view, result.person, files, true);
+        if (again) fill(outcome, report(view, again, files, outcome));
       },
     });
   const summary = stored(result)

@@ -1,7 +1,6 @@
 // Finding a person by name.
 
 import { el, quoted } from "../dom.js";
-import { findPeople } from "../find-people.js";
 import { afterTyping, field, textInput } from "../parts/forms.js";
 import { heading, watchlistTags } from "../parts/labels.js";
 import { PagedList } from "../parts/paged-list.js";
@@ -12,7 +11,7 @@ import { count } from "../words.js";
 const PAGE = 60;
 
 export function peopleScreen(view) {
-  const input = textInput({ type: "search", value: view.query.prefix, placeholder: "The start of a name" });
+  const input = textInput({ type: "search", value: view.query.prefix, placeholder: "Any word of a name" });
   const typed = () => input.value.trimStart();
   const partial = el(
     "p.muted",
@@ -23,9 +22,9 @@ export function peopleScreen(view) {
     rows: el("ul.tiles"),
     async read(cursor) {
       const prefix = typed();
-      const page = await findPeople(view.api, prefix, PAGE, cursor);
+      const page = await view.api.get("/people", { query: prefix, limit: PAGE, cursor });
       if (prefix === typed()) partial.hidden = !page.cursor;
-      return page;
+      return { items: page.people, cursor: page.cursor };
     },
     keyOf: ({ person }) => person,
     row: ({ person, faces, watchlists }) => personTile(view, person, watchlists, count(faces, "face")),

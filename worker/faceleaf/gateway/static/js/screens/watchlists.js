@@ -15,8 +15,7 @@ export function watchlistsScreen(view) {
     rows: el("ul.tiles"),
     async read(cursor) {
       const page = await view.api.get("/watchlists", { cursor, limit: PAGE });
-      const items = page.watched.sort((a, b) => (a.person ?? "").localeCompare(b.person ?? ""));
-      return { items, cursor: page.cursor };
+      return { items: page.watched, cursor: page.cursor };
     },
     row: (entry) => (entry.person ? personTile(view, entry.person, entry.watchlists) : faceTile(view, entry)),
     whenEmpty: () =>

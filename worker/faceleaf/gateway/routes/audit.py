@@ -1,0 +1,111 @@
+"""Reading the audit log."""
+
+import time
+from collections.abc import Callable
+from functools import cache
+
+from msgspec import Struct
+
+from faceleaf.gateway import history
+from faceleaf.gateway.audit import OUTCOME, Act, AuditRecord
+from faceleaf.gateway.endpoints import GALLERY, Call, Fields, Limit, endpoint
+from faceleaf.gateway.galleries import Gallery
+from faceleaf.gateway.history import Cursor
+from faceleaf.kafka import Cluster
+from faceleaf.protocol import fields
+from faceleaf.store.erasures import Digests
+from faceleaf.store.history import History
+
+_SEARCH_SECONDS = 25  # for one page
+_LONGEST_WRITE_MS = 60_000  # from a record's `at` until Kafka has it
+_LONGEST_CHANGE_MS = 600_000  # from a change's record until that of its outcome
+
+
+class AuditQuery(Fields):
+    limit: Limit = 50
+    cursor: Cursor | None = None
+    since: int | None = None
+    until: int | None = None
+    key: str | None = None
+    action: str | None = None
+    person: str | None = None
+    pictures: bool = True
+
+    def __post_init__(self) -> None:
+        self.since, self.until = fields.period(self.since, self.until)
+        self.person = self.person and fields.name(self.person, "person")
+
+
+class AuditPage(Struct):
+    records: list[AuditRecord]
+    cursor: str | None
+
+
+@endpoint("GET", f"{GALLERY}/audit")
+async def list_audit(call: Call, query: AuditQuery) -> AuditPage:
+    """The audit log, newest first. Each change has its `outcome`. `person` also finds records under their former names.
+
+    A search through millions of records stops after 25 s, with a short page and a `cursor` to go on from.
+    """
+    page = await call.gateway.readings(lambda: _read_page(call.gateway.cluster, call.gallery, query))
+    await call.audit(Act("view_audit", [query.person]))
+    return page
+
+
+def _read_page(cluster: Cluster, gallery: Gallery, query: AuditQuery) -> AuditPage:
+    topic, is_wanted = cluster.topic(gallery.topics.audit), _filter(gallery, query)
+    outcomes: dict[str | None, AuditRecord] = {}  # by request
+
+    def are_wanted(records: list[AuditRecord]) -> list[bool]:
+        outcomes.update((record.request, record) for record in records if record.action == OUTCOME)
+        return list(map(is_wanted, records))
+
+    def read(limit: int, cursor: str | None) -> history.Page[AuditRecord]:
+        return history.read_page(cluster, topic.name, AuditRecord, limit, cursor, query.since, are_wanted)
+
+    start = query.cursor
+    if start is None and query.until is not None:
+        start = history.cursor_of(cluster.first_since(topic, query.until + _LONGEST_WRITE_MS))
+    deadline, page = time.monotonic() + _SEARCH_SECONDS, read(query.limit, start)
+    records = [record for _, record in page.entries]
+    while page.cursor and len(records) < query.limit and time.monotonic() < deadline:
+        page = read(query.limit - len(records), page.cursor)
+        records += [record for _, record in page.entries]
+
+    changes = [record for record in records if record.request is not None]
+    if start and (unsettled := [record.at for record in changes if record.request not in outcomes]):
+        # Their outcomes may lie on a newer page.
+        firsts = history.within(cluster.ends(topic), start)
+        ends = cluster.first_since(topic, max(unsettled) + _LONGEST_CHANGE_MS)
+        for batch in history.read_between(cluster, topic.name, AuditRecord, firsts, ends):
+            are_wanted(batch)
+    for record in changes:
+        if outcome := outcomes.get(record.request):
+            record.outcome, record.detail = outcome.outcome, record.detail | outcome.detail
+    return AuditPage(records, page.cursor)
+
+
+def _filter(gallery: Gallery, query: AuditQuery) -> Callable[[AuditRecord], bool]:
+    is_about = _about(gallery, query.person) if query.person else None
+    return lambda record: (
+        record.action != OUTCOME
+        and query.key in (None, record.key)
+        and query.action in (None, record.action)
+        and (query.pictures or record.action != "view_picture")
+        and (query.since or 0) <= record.at <= (query.until or record.at)
+        and (is_about is None or is_about(record))
+    )
+
+
+def _about(gallery: Gallery, person: str) -> Callable[[AuditRecord], bool]:
+    """A former name counts until it was given up, since it may be somebody else's after that."""
+    store = gallery.store()
+    if not (former := History(store).former_names(person)):
+        return lambda record: person in record.people
+    digests = Digests(store.salt)
+
+    @cache
+    def held_until(name: str) -> int:
+        return former.get(digests.of_person(name), -1)
+
+    return lambda record: any(name == person or record.at <= held_until(name) for name in record.people)
