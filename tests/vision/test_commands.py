@@ -60,6 +60,33 @@ def test_the_fifth_photo_names_the_right_person(gallery, models_folder):
     assert right >= 0.95 * len(PEOPLE)
 
 
+def test_visits_are_listed_for_each_face_of_a_photo(gallery, tmp_path):
+    client = gallery.client()
+    seen = client.faces("person-2")[0].id
+    client.apply([{"op": "update", "id": seen, "camera": "porch", "seen_at": 10**12}])
+    side_by_side(portrait(1, 4), portrait(2, 4)).save(path := tmp_path / "pair.jpg")
+    result = gallery.run("visits", path, "--camera", "porch", "--min-similarity", 0.35, "--json")
+    assert [(row["query"], row["id"]) for row in json.loads(result.stdout)] == [("pair.jpg#2", seen)]
+    assert result.stderr == "pair.jpg#1: 0 visits\npair.jpg#2: 1 visit\n"
+
+
+def test_enroll_makes_a_second_spelling_only_on_purpose(gallery, tmp_path):
+    def enroll(*flags, status=0):
+        return gallery.run("enroll", tmp_path, *flags, status=status).stderr
+
+    (folder := tmp_path / "ann quill").mkdir()
+    portrait(5, 4).save(folder / "1.png")
+    enroll()
+    gallery.run("rename", "ann quill", "Ann Quill")
+    enroll()  # the stored photo keeps its new name, so there is nothing to ask
+    portrait(6, 4).save(folder / "2.png")
+    assert "'Ann Quill'" in enroll(status=1)
+    assert [each.person for each in gallery.client().people(query="quill")] == ["Ann Quill"]
+    enroll("--yes")
+    for name in ("Ann Quill", "ann quill"):
+        gallery.run("delete", *(row["id"] for row in json.loads(gallery.run("people", name, "--json").stdout)))
+
+
 def test_search_answers_for_each_face_and_draws_the_sheet(gallery, models, tmp_path):
     side_by_side(portrait(1, 4), portrait(2, 4)).save(tmp_path / "PAIR.JPG")
     answers = json.loads(gallery.run("search", tmp_path / "PAIR.JPG", "--json", "--sheet", tmp_path / "s.png").stdout)
