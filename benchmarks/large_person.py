@@ -2,11 +2,12 @@
 
     python -m benchmarks.large_person [--faces N] [--visitors N] [--servers KAFKA,REDIS_URL]
 
-The commands run as processes of their own. `--visitors` unnamed faces are compared with the person's before the erasure.
+Each command is a process of its own. Before the erasure, `--visitors` unnamed faces are compared with the person's.
 """
 
 import argparse
 import os
+import resource
 import subprocess
 import time
 
@@ -23,12 +24,15 @@ PAGES = 30
 
 def run(gallery, *arguments):
     """The command's CPU seconds, and its peak memory in MB."""
-    process = subprocess.Popen(
-        [*FACELEAF, *map(str, arguments)], env=os.environ | gallery.env, stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    command, peak = [*FACELEAF, *map(str, arguments)], 0
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    with subprocess.Popen(command, env=os.environ | gallery.env, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, stage.peak_memory(process))
+            time.sleep(0.02)
+    assert process.returncode == 0
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, peak / 2**20
 
 
 def fill(client, faces, visitors):

@@ -219,6 +219,9 @@ def test_group_offers_each_unknown_person_for_a_name(gallery, client):
     client.catch_up()
     assert {face.id for face in client.faces("Max")} == {f"seldom {at}" for at in range(20)}
     assert len(found(client, faces["often"], k=50, filter={"named": False})) == 30
+    assert "already a 'Max'" in gallery.run("group", "--ask", "--min-faces", 10, input="max\ny\n").stdout
+    client.catch_up()
+    assert client.person("Max").faces == 50
 
 
 def test_erase_lists_what_it_removes_and_offers_similar_faces(gallery, client):

@@ -1,15 +1,16 @@
 """The faces in blocks read from Redis, as calibration, grouping and erasure take them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from faceleaf.analysis.trials import Faces, all_distances
+from faceleaf.analysis.trials import Faces
 from faceleaf.protocol.replies import Face
+from faceleaf.replica.range_search import range_search
 from faceleaf.store.records import Block, unpack_text
 
-_FACES_AT_ONCE = 1024
+_FACES_AT_ONCE = 256
 
 
 def compared_faces(block: Block, now_ms: float, named_only: bool = True) -> Faces:
@@ -37,17 +38,20 @@ def names_of(blocks: Iterable[Block], keys: Collection[int]) -> dict[int, str]:
 
 
 def unnamed_lookalikes(
-    blocks: Iterable[Block], own: Iterable[NDArray[np.float32]], metric: str, max_distance: float
+    blocks: Iterable[Block], own: Sequence[NDArray[np.float32]], metric: str, max_distance: float
 ) -> list[tuple[Face, float]]:
     """Every unnamed face within `max_distance` of one of the `own` vectors, nearest first. Exact, so none is missed."""
-    parts = [some[first : first + _FACES_AT_ONCE] for some in own for first in range(0, len(some), _FACES_AT_ONCE)]
-    found = []
+    if not (count := sum(map(len, own))):
+        return []
+    known, found = range_search(own[0].shape[1], metric), []
+    known.put(np.arange(count), np.concatenate(own))
     for block in blocks:
-        rows = np.flatnonzero(block.headers["person"] == 0)
-        if parts and len(rows):
-            nearest = np.min([all_distances(part, block.vectors[rows], metric).min(axis=0) for part in parts], axis=0)
-            near, texts = np.flatnonzero(nearest <= max_distance), block.texts()
-            found += [(unpack_text(texts[rows[at]]), float(nearest[at])) for at in near]
+        unnamed, texts = np.flatnonzero(block.headers["person"] == 0), block.texts()
+        for first in range(0, len(unnamed), _FACES_AT_ONCE):
+            rows = unnamed[first : first + _FACES_AT_ONCE]
+            # A range of 0 spares listing all the faces that each one matches, when only the nearest is wanted.
+            neighbours = zip(rows.tolist(), known.search(block.vectors[rows], 0, None), strict=True)
+            found += [(unpack_text(texts[row]), its.nearest) for row, its in neighbours if its.nearest <= max_distance]
     return sorted(found, key=lambda entry: entry[1])
 
 

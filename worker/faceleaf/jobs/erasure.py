@@ -70,7 +70,7 @@ class Receipt(Struct):
 
 class AlreadyErased(NotFound):
     def __init__(self, person: str, erased_at: datetime) -> None:
-        super().__init__(f"{person!r} was erased at {erased_at:%Y-%m-%dT%H:%M:%SZ}, and nothing of theirs is stored")
+        super().__init__(f"{person!r} was erased at {erased_at:%Y-%m-%dT%H:%M:%SZ}, and nobody has that name now")
         self.erased_at = erased_at
 
 
