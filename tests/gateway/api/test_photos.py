@@ -65,18 +65,18 @@ def test_a_photo_moves_to_another_person_or_joins_a_stranger_only_when_that_is_c
     def enroll(sender, person, *photos, **fields):
         return api.call("POST", "enroll", sender, **form(photos, person=person, **fields))
 
-    eve, stranger = photo_of(5, 0), photo_of(6, 0)
+    eve, stranger = photo_of(10, 0), photo_of(11, 0)
     enroll(key.manage, "Photo Eve", eve)
     for sender, is_told in ((key.manage, True), (key.enroll, False)):
         moved = enroll(sender, "Photo Fay", stranger, eve)
         assert (moved.error, "Photo Eve" in moved.json["error"]["message"]) == ((409, "conflict"), is_told)
-    for photos in ([stranger], [photo_of(5, 1), stranger]):
+    for photos in ([stranger], [photo_of(10, 1), stranger]):
         joined = enroll(key.enroll, "Photo Eve", *photos)
         assert joined.status == 409 and f"{stranger[0]} matches none" in joined.json["error"]["message"]
     assert [
         api.call("GET", "person", key.manage, name=name).json.get("total") for name in ("Photo Eve", "Photo Fay")
     ] == [1, None]
-    assert enroll(key.enroll, "Photo Eve", photo_of(5, 1)).json["new"] == 1
+    assert enroll(key.enroll, "Photo Eve", photo_of(10, 1)).json["new"] == 1
     assert enroll(key.enroll, "Photo Eve", stranger, confirm="true").json["new"] == 1
     assert enroll(key.manage, "Photo Fay", eve, confirm="true").json["changed"] == 1
 

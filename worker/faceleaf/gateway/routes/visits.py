@@ -33,17 +33,23 @@ class VisitsQuery(_VisitsFilter):
 
 
 class VisitsRequest(_VisitsFilter):
-    vector: Any
+    vector: Any = None
+    photo: str | None = None  # for the OpenAPI document; a body that has it and no vector is read as a `VisitsForm`
     model: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.vector is None or self.photo is not None:
+            raise BadField("give either `vector` or `photo`")
 
 
 class VisitsForm(_VisitsFilter):
     face: Annotated[int, Meta(ge=1)] | None = None
 
 
-class PhotoVisits(VisitsPage, kw_only=True):
-    box: list[int]  # of the face that was looked for
-    faces_in_photo: int
+class FoundVisits(VisitsPage, kw_only=True):
+    box: list[int] | None = None  # of the photo's face that was looked for
+    faces_in_photo: int | None = None
 
 
 @endpoint("GET", f"{GALLERY}/visits")
@@ -58,20 +64,22 @@ async def list_visits(call: Call, query: VisitsQuery) -> VisitsPage:
 
 
 @endpoint("POST", f"{GALLERY}/visits", "search")
-async def find_visits(call: Call, body: VisitsRequest | Uploaded[VisitsForm]) -> VisitsPage | PhotoVisits:
+async def find_visits(call: Call, body: VisitsRequest | Uploaded[VisitsForm]) -> FoundVisits:
     """The stored camera faces that match a vector or a photo, named or not, newest first, with their `total`.
 
     Of several faces in a photo it takes the widest, or the one that `face` numbers, from 1 on the left.
     """
     if not isinstance(body, Uploaded):
-        return await _visits(call, asdict(body) | {"vector": vectors.read(body.vector, call.gallery.settings.dim)})
+        wanted = asdict(body) | {"vector": vectors.read(body.vector, call.gallery.settings.dim)}
+        del wanted["photo"]
+        return FoundVisits(**asdict(await _visits(call, wanted)))
     form, (upload,) = body
     faces, wanted = await call.gateway.photos.faces_in(upload), asdict(form)
     if len(faces) < ((number := wanted.pop("face")) or 1):
         raise BadInput(f"{upload.name}: {len(faces) or 'no'} faces found")
     face = faces[number - 1] if number else max(faces, key=lambda face: face.box[2])
     page = await _visits(call, wanted | {"vector": face.vector, "model": face.model})
-    return PhotoVisits(**asdict(page), box=face.box, faces_in_photo=len(faces))
+    return FoundVisits(**asdict(page), box=face.box, faces_in_photo=len(faces))
 
 
 async def _visits(call: Call, wanted: dict[str, Any]) -> VisitsPage:
