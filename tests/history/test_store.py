@@ -148,6 +148,15 @@ def test_an_alert_that_is_being_stored_during_an_erasure_stays_out(history, monk
     assert not [trace for trace in (b"Ann", VECTOR, b"its picture") if trace in in_redis(history)]
 
 
+def test_the_pictures_of_format_2_move_over_and_go_with_their_person(history):
+    redis, old = history.store.redis, history.store.shards[0].key("alert_pictures")
+    redis.hset(old, mapping={name: bytes(32) + b"picture of " + name for name in (b"Ann", b"Bo")})
+    sightings.adopt_format_2(history.store, START)
+    history.add([alert(name, 1, name) for name in ("Ann", "Bo")])
+    history.erase("Bo", 2)
+    assert history.thumbnails(["Ann", "Bo"]) == [b"picture of Ann", None] and not redis.exists(old)
+
+
 def test_alerts_are_refused_after_a_gap(history):
     assert not filing.add(history.store, 0, range(5, 6), [filing.Raised(alert("a", 1), 5, START)])
     assert history.ids() == []

@@ -1,6 +1,8 @@
-"""The checks that Redis, the workers' answers and `G.rejected` all agree with the model, once traffic has paused."""
+"""The checks that Redis, the workers' answers, `G.rejected` and the history agree with the model, once at rest."""
 
-from tests.faults.rig import probe
+from faceleaf.client.history import lag_of
+from faceleaf.store.history import History
+from tests.faults.rig import alerts, probe
 from tests.faults.rig.events import DIM, NEAR, as_vector
 from tests.faults.rig.history import State
 from tests.faults.rig.traffic import WHOLE
@@ -50,6 +52,13 @@ def check_rejections(fleet):
     }
     missing, surplus = fleet.traffic.refused - listed, listed - fleet.traffic.refused
     assert not missing and not surplus, f"not listed: {sorted(missing)[:5]}; listed wrongly: {sorted(surplus)[:5]}"
+
+
+def check_history(fleet):
+    gallery = fleet.gallery
+    fleet.eventually(lambda: not lag_of(gallery.cluster, gallery.store()).records)
+    (found,) = fleet.eventually(lambda: [alerts.in_history(History(gallery.store()))])
+    assert_same(found, alerts.in_model(fleet.traffic.model))
 
 
 def check_index(fleet):

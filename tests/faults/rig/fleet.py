@@ -200,6 +200,7 @@ class Fleet(ExitStack):
         self.eventually(self.every_worker_answers)
         agreement.check_answers(self)
         agreement.check_rejections(self)
+        agreement.check_history(self)
         self.traffic.floor = self.traffic.history.steps
         self.traffic.check()
 

@@ -29,6 +29,17 @@ class Face:
     frames: list = field(default_factory=list)  # the same face's earlier vectors
 
 
+@dataclass
+class Alert:
+    """It belongs to a person, to an unnamed face, or to nobody."""
+
+    person: str | None
+    face_id: str | None
+    verdict: str | None = None
+    excluded: bool = False
+    forgotten: bool = False
+
+
 class Model:
     """Distances are Euclidean, and vectors are float32 bytes."""
 
@@ -37,11 +48,16 @@ class Model:
         self.faces = {}
         self.people = defaultdict(dict)  # person -> list -> Watch
         self.erased = set()  # vectors, and (id, person) pairs
+        self.alerts = {}
         self._clock = count()
 
     def apply(self, event):
         """Returns the code of its refusal, or None."""
         return getattr(self, f"_{event.get('op', 'upsert')}")(**{key: event[key] for key in event if key != "op"})
+
+    def raise_alert(self, alert_id, face_id):
+        person = self.faces[face_id].person
+        self.alerts[alert_id] = Alert(person, None if person else face_id)
 
     def watchlists_of(self, face_id):
         face = self.faces[face_id]
@@ -105,6 +121,8 @@ class Model:
             self._join(self.people[new.person] if new.person else new.watches, watchlist, by_event=False)
             new.tagged = new.person is not None
         self.faces[id] = new
+        if new.person or not near:
+            self._pass_alerts_on(id, new.person if near else None)
         if old and old.tagged and tag_counts:
             watch = self.people[old.person].get(old.sent[1])
             held = any(face.tagged and face.sent[1] == old.sent[1] for face in self._faces_of(old.person))
@@ -114,12 +132,15 @@ class Model:
 
     def _delete(self, id):
         self.faces.pop(id, None)
+        self._pass_alerts_on(id, None)
 
     def _label(self, id, person=None):
         if face := self.faces.get(id):
             face.tagged &= person == face.person
             face.overruled &= person == face.person
             face.person, face.labelled = person, True
+            if person:
+                self._pass_alerts_on(id, person)
 
     def _update(self, id, clear=(), **fields):
         if face := self.faces.get(id):
@@ -136,6 +157,8 @@ class Model:
             return
         for face in self._faces_of(person):
             face.person, face.labelled = to, True
+        for alert in self.alerts.values():
+            alert.person = to if alert.person == person else alert.person
         for name, watch in self.people.pop(person, {}).items():
             if (kept := self.people[to].get(name)) is None:
                 self.people[to][name] = watch
@@ -152,6 +175,26 @@ class Model:
                 }
                 del self.faces[face_id]
         self.people.pop(person, None)
+        gone = {key for key, alert in self.alerts.items() if alert.person == person or alert.face_id in similar}
+        self.alerts = {key: alert for key, alert in self.alerts.items() if key not in gone}
+
+    def _pass_alerts_on(self, face_id, person):
+        """Those of an unnamed face, to the name that it gets or else to nobody."""
+        for alert in self.alerts.values():
+            if alert.face_id == face_id:
+                alert.person, alert.face_id, alert.excluded = person, None, alert.excluded and person is not None
+
+    def _verdict(self, alert_id, verdict):
+        if alert := self.alerts.get(alert_id):
+            alert.verdict, alert.excluded = verdict, alert.excluded and verdict == "wrong"
+
+    def _exclude(self, alert_id, **_):
+        if (alert := self.alerts.get(alert_id)) and alert.verdict == "wrong" and not alert.forgotten:
+            alert.excluded = bool(alert.person or alert.face_id)
+
+    def _forget(self, alert_id):
+        if alert := self.alerts.get(alert_id):
+            alert.excluded, alert.forgotten = False, True
 
     def _watch(self, id=None, person=None, watchlist=None):
         if watchlist is None:

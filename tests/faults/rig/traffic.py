@@ -10,6 +10,7 @@ from threading import Event, Lock
 
 from faceleaf import Client
 from faceleaf.errors import Overloaded, Stale, Timeout, Unavailable
+from tests.faults.rig.alerts import Alerts
 from tests.faults.rig.availability import Availability
 from tests.faults.rig.events import BAD, DIM, NEAR, THRESHOLD, Bulk, Decisions
 from tests.faults.rig.history import History
@@ -47,6 +48,8 @@ class Traffic:
         self.bulk_rate = bulk_rate
         self._gallery = gallery
         self._decisions, self._bulk = Decisions(seed), Bulk(seed)
+        # A label of an unnamed face is not repeated for the history, if the first shard alone loses it.
+        self._alerts = Alerts(self.model, seed, of_unnamed_faces=gallery.store().settings.shards == 1)
         self.upsert = self._decisions.upsert
         self._routes, self._rng = random.Random(seed), random.Random(-seed)
         self._lock = Lock()
@@ -69,7 +72,12 @@ class Traffic:
         self._acknowledged_at.append((time.monotonic(), self.history.steps))
 
     def write_at_random(self):
-        self.write(*self._decisions.record(), partition=self._routes.choice(self.partitions))
+        self.write(
+            *self._decisions.record(), *self._alerts.next_events(), partition=self._routes.choice(self.partitions)
+        )
+        if alert := self._alerts.next_alert(int(time.time() * 1000)):
+            self.sender.send(self._gallery.topics.alerts, 0, alert)
+            time.sleep(_TICK_SECONDS)
 
     def write_bulk(self):
         events = self._bulk.record()

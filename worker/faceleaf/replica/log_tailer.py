@@ -233,8 +233,9 @@ class _Copy:
         self._breaker.reset()
         _expire(self.replica)
         self._follow_watches()
-        self.replica.watched.exclusions.follow(self.store)
-        self.replica.watched.as_of = min(reader.through for reader in self.readers)
+        if (as_of := min(reader.through for reader in self.readers)) != self.replica.watched.as_of:
+            self.replica.watched.exclusions.follow(self.store)
+            self.replica.watched.as_of = as_of
         return more
 
     def _follow_watches(self) -> None:
