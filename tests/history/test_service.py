@@ -3,10 +3,12 @@
 import base64
 import json
 import secrets
+import time
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from kafka.admin import ConfigResource, ConfigResourceType
 
 from faceleaf.errors import BadField, BadVector, TooLarge
 from faceleaf.store.history import AlertFilter
@@ -368,3 +370,16 @@ def test_every_alert_of_a_burst_has_its_picture(site):
     alerts = list(history.alerts(AlertFilter(person="Quin")))
     wanted = [jpeg(alert.sighting.id).ljust(4000) for alert in alerts]
     wait_for(lambda: history.thumbnails([alert.alert_id for alert in alerts]) == wanted)
+
+
+def test_the_history_says_what_it_lacks_and_lets_alerts_expire_with_their_topic(new_gallery):
+    gallery = new_gallery().create(DIM, max_distance=0.45)
+    topic, now = gallery.topics.alerts, int(time.time() * 1000)
+    match = {"id": "f", "distance": 0.1, "person": "Ray"}
+    gallery.send({"alert_id": "a", "sighting": {"id": "s"}, "match": match, "at": now}, topic=topic)
+    assert "the history lacks 1 alert" in " ".join(gallery.run("doctor", status=None).output.split())
+    gallery.serve("ingest")
+    history = gallery.client().open_history()
+    assert history.count(AlertFilter(person="Ray")) == 1
+    gallery.kafka_admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, {"retention.ms": "1"})])
+    wait_for(lambda: b"Ray" not in all_in_redis(gallery.redis, gallery.name), every=0.5)

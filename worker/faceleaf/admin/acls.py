@@ -56,7 +56,7 @@ def roles(gallery: str) -> dict[str, Role]:
             Acl("Read", [*consumed, names.alerts, names.settings, names.erasures]),  # the last for `doctor`
             Acl("Read", [names.group(topic) for topic in consumed], "group"),
             Acl("Describe", [FLEET_PREFIX], "group", prefixed=True),  # to take over from workers for a pattern
-            Acl("Write", [names.rejected, names.alerts, names.erasures, names.events]),  # the last for exclusions
+            Acl("Write", [names.rejected, names.alerts, names.erasures]),
             Acl("Write", [names.replies], prefixed=True),
             describe_configs,
         ),
@@ -73,6 +73,11 @@ def roles(gallery: str) -> dict[str, Role]:
             Acl("Read", [FLEET_PREFIX], "group", prefixed=True),
             extends="worker",
         ),
+        "verdict-worker": role(
+            "verdict worker, besides a worker's, which learns from verdicts that programs send straight to Kafka",
+            Acl("Write", [names.events]),
+            extends="worker",
+        ),
         "configurer": role(
             "configurer, who runs configure, rule and calibrate --save",
             Acl("Read", [names.settings]),
@@ -81,7 +86,7 @@ def roles(gallery: str) -> dict[str, Role]:
         ),
         "restorer": role(
             "restorer, who runs create, migrate, restore and reattach, and also needs a worker's",
-            Acl("Write", [names.settings]),
+            Acl("Write", [names.events, names.settings]),
             Acl("Delete", [names.events]),
             Acl("Describe", [names.audit]),
             extends="worker",

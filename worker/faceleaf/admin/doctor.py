@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, suppress
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from redis.exceptions import ResponseError
@@ -12,6 +13,7 @@ from faceleaf import limits
 from faceleaf.admin import continuity, destinations, durability, topics
 from faceleaf.admin.backup import last_export
 from faceleaf.admin.status import Status, read_status
+from faceleaf.client.history import lag_of
 from faceleaf.errors import FaceleafError, SetupError, Unavailable
 from faceleaf.kafka import Cluster, Replicas
 from faceleaf.kafka.records import NO_TOPIC_ID
@@ -75,7 +77,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
             yield from _check("Cameras", _cameras(status))
         if status.destinations:
             yield from _check("Delivery", _delivery(status))
-        yield from _check("Ingest", _ingest(status, lambda: read_status(cluster, store)))
+        ingest = _ingest(status, lambda: read_status(cluster, store))
+        yield from _check("Ingest", chain(_history(cluster, store), ingest))
 
 
 def at_a_glance(status: Status, partitions: int) -> Notes:
@@ -98,6 +101,12 @@ def _check(subject: str, notes: Notes) -> Iterator[Finding]:
                 yield Finding(level, subject, text)
     except FaceleafError as error:
         yield Finding("fail", subject, str(error))
+
+
+def _history(cluster: Cluster, store: Store) -> Notes:
+    if lag := lag_of(cluster, store, _PATIENCE_SECONDS).records:
+        needs = f"an ingest worker that may read {Topics(store.gallery).alerts}, and room in Redis"
+        yield "warn", f"the history lacks {_count(lag, 'alert')}; unless it is catching up, it needs {needs}"
 
 
 def _brokers(cluster: Cluster) -> Notes:

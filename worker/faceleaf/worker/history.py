@@ -7,6 +7,7 @@ from math import inf
 from faceleaf import limits
 from faceleaf.client.feeds import read_entry
 from faceleaf.client.history import lag_of
+from faceleaf.errors import Unavailable
 from faceleaf.kafka import Cluster, Deliveries, Record, SharedProducer
 from faceleaf.protocol import codec
 from faceleaf.protocol.alerts import Alert
@@ -120,7 +121,12 @@ class HistoryUpkeep:
             return inf
         for event in events:
             deliveries.send(self._gallery.topics.events, codec.encode(event))
-        deliveries.confirm()
+        try:
+            deliveries.confirm()
+        except Unavailable as error:
+            raise Unavailable(
+                f"a verdict's exclusion or face waits, and needs the role verdict-worker: {error}"
+            ) from None
         history.note_followed_up(alert_ids)
         return 0
 

@@ -18,7 +18,7 @@ def command(settings: Settings, user: str, roles: tuple[str, ...]) -> None:
     the rule for their Redis account.
 
     The roles are camera, sighting-sender, checked-writer, searcher, monitor, worker, sliced-worker, pattern-worker,
-    configurer, restorer, gateway and key-admin. `faceleaf create --print-topics` lists the ACLs of each.
+    verdict-worker, configurer, restorer, gateway and key-admin. `faceleaf create --print-topics` lists their ACLs.
 
     \b
     Example:
