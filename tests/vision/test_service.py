@@ -41,6 +41,7 @@ def test_a_site_after_a_power_cut(new_gallery, tmp_path):
             cameras.locked.source = "{rtsp.url("front", "hunter2")}"
             cameras.yesterday.source = "2.mp4"
             cameras.broken.source = "broken.mp4"
+            cameras.gone.source = "gone.mp4"
         """)
         rtsp.publish("front", videos[0])
         cameras = running.enter_context(service(gallery, file, log, DOOR_PASSWORD=PASSWORD))
@@ -58,7 +59,7 @@ def test_a_site_after_a_power_cut(new_gallery, tmp_path):
 
         # The person at the front door has been standing there since before they were watched.
         for person in range(2):
-            gallery.run("enroll", photo(person, 1), "--person", f"person-{person}", "--tag", "watchlist=banned")
+            gallery.run("enroll", photo(person), "--person", f"person-{person}", "--tag", "watchlist=banned")
         back = rtsp.publish("back", videos[1])
         wait_for(lambda: alerted(gallery) == {("front", "person-0"), ("back", "person-1")}, every=0.3)
 
@@ -69,7 +70,7 @@ def test_a_site_after_a_power_cut(new_gallery, tmp_path):
         assert not logged("lost the camera front")
 
         cameras.send_signal(signal.SIGTERM)
-        assert cameras.wait(60) == 1 and "could not be read, as the log says: broken" in log.read_text()
+        assert cameras.wait(60) == 1 and "could not be read, as the log says: broken, gone" in log.read_text()
     wait_for(lambda: states(gallery) == dict.fromkeys(("front", "back", "locked"), "stopped"), every=0.3)
     assert not gallery.messages(gallery.topics.rejected)
     assert "hunter2" not in log.read_text() + worker.output() + repr(gallery.messages(gallery.topics.sightings))
@@ -78,10 +79,11 @@ def test_a_site_after_a_power_cut(new_gallery, tmp_path):
 def test_the_service_waits_for_kafka(new_gallery, tmp_path):
     gallery, log = new_gallery().create(dim=128, model="sface", max_distance=0.5), tmp_path / "cameras.log"
     encode(tmp_path / "clip.mp4", [frame(1)] * 2)
-    (file := tmp_path / "cameras.toml").write_text('cameras.hall.source = "clip.mp4"')
+    (file := tmp_path / "cameras.toml").write_text(f'gallery = "{gallery.name}"\ncameras.hall.source = "clip.mp4"')
     with Proxy([broker := int(gallery.settings.kafka.rpartition(":")[2])]) as proxy:
         proxy.detours[broker] = free_port()
-        with service(gallery, file, log, FACELEAF_KAFKA=f"127.0.0.1:{proxy.ports[broker]}") as cameras:
+        kafka = f"127.0.0.1:{proxy.ports[broker]}"
+        with service(gallery, file, log, FACELEAF_KAFKA=kafka, FACELEAF_GALLERY="another") as cameras:
             wait_for(lambda: cameras.poll() is not None or "waiting for Kafka" in log.read_text())
             proxy.detours.clear()
             assert cameras.wait(90) == 0, log.read_text()

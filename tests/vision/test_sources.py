@@ -155,6 +155,17 @@ def test_a_download_is_a_recording(states_length, tmp_path):
         assert not source.is_live
 
 
+def test_hls_is_live_until_its_playlist_has_an_end(tmp_path):
+    playlist = encode(tmp_path / "door.m3u8", greys(30), hls_time="1")
+    folder = {"do_GET": lambda request: web((tmp_path / request.path[1:]).read_bytes(), "", True).do_GET(request)}
+    with serving(type("Folder", (), folder)) as address:
+        with opened(source := Source(f"http://{address}/door.m3u8")) as frames:
+            assert len(pictures(frames)) == 30 and not source.is_live
+        playlist.write_text(playlist.read_text().replace("#EXT-X-ENDLIST", ""))
+        with opened(source := Source(f"http://{address}/door.m3u8")) as frames:
+            assert pictures(frames, 2) and source.is_live
+
+
 @pytest.mark.parametrize(("path", "kind"), [("snapshot.jpg", "JPEG"), ("picture?channel=1", "JPEG"), ("a.png", "PNG")])
 @pytest.mark.parametrize("states_length", [True, False])
 def test_a_snapshot_url_is_polled(path, kind, states_length):

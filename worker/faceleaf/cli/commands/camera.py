@@ -27,7 +27,7 @@ def command(options: CameraOptions) -> None:
     """
     if click.get_current_context().args:
         raise click.UsageError("give one SOURCE, in quotes if it has spaces")
-    (camera,) = watch([options], warn, is_patient=False)
+    (camera,) = watch([options], warn, warn, is_patient=False)
     if camera.failure:
         raise camera.failure
     click.echo(camera.counts)

@@ -3,6 +3,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 from msgspec.structs import asdict
 
 from faceleaf.cli.camera_options import read_cameras
@@ -43,8 +44,11 @@ def run(file: Path, log_format: str, log_level: str, **connection: str | Path | 
     """
     from faceleaf.telemetry.logs import log
 
+    source_of = click.get_current_context().get_parameter_source  # the file wins over variables, but not over flags
+    flags = {name: value for name, value in connection.items() if source_of(name) is ParameterSource.COMMANDLINE}
     with logged(log_format, log_level):
-        watched = watch(read_cameras(file, **connection), lambda text: log.info(printable(text)), is_patient=True)
+        report, announce = (lambda text: log.warning(printable(text))), (lambda text: log.info(printable(text)))
+        watched = watch(read_cameras(file, **flags), report, announce, is_patient=True)
         for camera in watched:
             click.echo(printable(f"{camera.name}: {camera.counts}"))
         if failed := [camera.name for camera in watched if camera.failure]:

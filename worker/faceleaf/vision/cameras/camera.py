@@ -46,9 +46,10 @@ class Camera:
     """Watches one source on the thread that calls `watch`. A `Delivery` reads and sets its public attributes.
 
     One that `is_patient` waits for a source that is down at the start, and outlasts a gallery that refuses its faces.
+    `announce` hears that it has begun, and `report` of all trouble.
     """
 
-    def __init__(self, options: CameraOptions, stop: Event, report: Report, is_patient: bool) -> None:
+    def __init__(self, options: CameraOptions, stop: Event, report: Report, announce: Report, is_patient: bool) -> None:
         self.options = options
         self.source = Source(options.source, options.name, options.ca_file, options.tls_name)
         self.name = fields.name(self.source.name, "--camera")
@@ -58,7 +59,7 @@ class Camera:
         self.refused: set[str] = set()
         self.erased: set[str] = set()
         self.failure: FaceleafError | None = None  # what ended it
-        self._stop, self._report, self._is_patient = stop, report, is_patient
+        self._stop, self._report, self._announce, self._is_patient = stop, report, announce, is_patient
         self._finder = Finder(models.detector, options.min_face, options.rotate, options.zone, self._say)
         self._visits = Visits(models.sface, self.extractor, options.gap)
         self._ids = LiveIds(self.source.key)
@@ -82,8 +83,8 @@ class Camera:
                 self._watch_once(send)
                 break
             except Exception as error:
-                # An unexpected error's text may quote the URL. It must end neither this camera nor its neighbours.
-                failure = error if isinstance(error, FaceleafError) else FaceleafError(_describe_bug(error))
+                # Even an unexpected error must end neither a live camera nor its neighbours.
+                failure = error if isinstance(error, FaceleafError) else FaceleafError(_describe(error))
                 if isinstance(error, BadInput) or not (self.source.is_live and (self._is_patient or self._has_been_up)):
                     self._fail(failure)
                     break
@@ -135,7 +136,7 @@ class Camera:
     def _note_frame(self, at: float, has_faces: bool) -> None:
         self._examined = at, time.monotonic()
         if not self._has_been_up:
-            self._report(f"watching {self.name}")
+            self._announce(f"watching {self.name}")
         elif self._state == "down":
             self._report(f"the camera {self.name} is back")
         self._has_been_up = True
@@ -179,6 +180,9 @@ def _epoch_ms(monotonic: float) -> int:
     return round((time.time() - time.monotonic() + monotonic) * 1000)
 
 
-def _describe_bug(error: Exception) -> str:
+def _describe(error: Exception) -> str:
+    """Without its text, which may quote the URL."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"an unexpected {type(error).__name__} in {place.name}, at line {place.lineno} of {place.filename}"

@@ -29,6 +29,7 @@ from faceleaf.vision.folders import Report
 from faceleaf.vision.photos import read_photo
 
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?P<authority>[^/?#]*)(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
+_NO_SOURCE = "is not a video file, a device's number or a URL such as rtsp://host/path"
 _WITH_TLS = ("rtsps", "https", "rtmps", "tls")
 SILENCE_SECONDS = 9  # a stream that gives no picture for this long is lost
 _LONG_SILENCE_SECONDS = 20  # allowed for the first key frame, and between the segments of HLS
@@ -75,7 +76,7 @@ class Source:
         self.key = secrets.token_hex(8)
         self.is_live = True  # for an HTTP URL, this is known only once it is open
         self._address, self._ca_file, self._tls_name = given, ca_file, tls_name
-        self._device: int | None = None
+        self._is_device = False
         self._scheme = ""
         self._format: str | None = None
         if url := _URL.fullmatch(given):
@@ -84,17 +85,15 @@ class Source:
             self._scheme = url["scheme"].lower()
             self._address = self._scheme + given[len(self._scheme) :]
             self.name = name or _name_of(url["authority"].rpartition("@")[2], url["rest"])
-        elif device := re.fullmatch(r"(?:/dev/video)?(\d{1,3})", os.path.realpath(given) if "/" in given else given):
-            self._device = int(device[1])
-            self.name = name or f"device-{self._device}"
-        elif os.path.isfile(given):  # noqa: PTH113 (unlike Path's, it cannot raise an error that quotes the text)
+        elif re.fullmatch(r"\d{1,3}|/dev/v(ideo|4l/).+", given) or _device_number(given) is not None:
+            self._is_device = True
+            self.name = name or f"device-{Path(given).name if (number := _device_number(given)) is None else number}"
+        elif os.path.isfile(given) or not re.search("[@=:]", given):  # noqa: PTH113 (Path's error would quote it)
             self.file, self.is_live = Path(given), False
             self._address = f"file:{given}"
-            self.key = _digest(self.file)
-            self.name = name or self.file.stem
+            self.name = name or self.file.stem or given
         else:
-            shown = "the source" if re.search("[@=:]", given) else given
-            raise BadInput(f"{shown} is not a video file, a device's number or a URL such as rtsp://host/path")
+            raise BadInput(f"the source{f' of {name}' if name else ''} {_NO_SOURCE}")
 
     def ref(self, at: float) -> str | None:
         return file_ref(self.file, f"#t={at:.2f}") if self.file else None
@@ -102,8 +101,10 @@ class Source:
     def open(self, per_second: float, stop: Event, report: Report) -> Generator[Frame, None, None]:
         """A recording's frames to its end, or a live source's until `stop`. One that is lost raises `Unavailable`."""
         interval = 1 / per_second
-        if self._device is not None:
-            return _live(_from_device(self._device), interval, stop)
+        if self._is_device:
+            return _live(_from_device(_device_number(self._address)), interval, stop)
+        if self.file:
+            self.key = _digest(self.file)
         if self.file and is_photo(self.file) and self.file.suffix.lower() != ".gif":
             return (Frame(0, av.VideoFrame.from_ndarray(picture, "bgr24")) for picture in [read_photo(self.file)])
         container = self._connect()
@@ -305,11 +306,16 @@ def _sampled(images: Iterator[_Decoded], interval: float, done: Event) -> Iterat
             yield Frame(stamp + offset, image, aspect)
 
 
-def _from_device(number: int) -> Generator[_Decoded, None, None]:
+def _device_number(given: str) -> int | None:
+    """A link such as those in /dev/v4l/by-id leads to another number each time that its device is plugged in."""
+    found = re.fullmatch(r"(?:/dev/video)?(\d{1,3})", os.path.realpath(given) if "/" in given else given)
+    return int(found[1]) if found else None
+
+
+def _from_device(number: int | None) -> Generator[_Decoded, None, None]:
     """By OpenCV, which numbers the devices alike on every system."""
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    capture = cv2.VideoCapture(number)
-    if not capture.isOpened():
+    if number is None or not (capture := cv2.VideoCapture(number)).isOpened():
         raise Unavailable("there is no such device, or it is in use")
 
     def images() -> Generator[_Decoded, None, None]:
@@ -351,5 +357,7 @@ def _name_of(host: str, rest: str) -> str:
 
 
 def _digest(path: Path) -> str:
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise BadInput(f"{path} {_NO_SOURCE}")
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

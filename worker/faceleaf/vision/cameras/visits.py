@@ -14,8 +14,8 @@ RECHECK_SECONDS = 5  # between the sightings of someone who stays in view
 
 _FIRST_LOOKS = 3  # so many frames of a visit are always embedded, since pooling them averages the sensor's noise
 _LOOK_SECONDS = 2  # at most, between embeddings
-_BETTER, _CLEARLY_BETTER = 1.1, 1.25  # times the quality, which noise alone moves by a few percent
-_SAME_PIXELS = 0.9  # the correlation of two sketches; different people's hardly ever reach it
+_BETTER = 1.1  # times the quality, which noise alone moves by a few percent
+_SAME_PIXELS = 0.95  # the correlation of two sketches; at 0.9 the sharpest frames of a blurred visit are skipped
 _SAME_POOL = 0.95  # the cosine similarity at which a visit's vector is not worth sending again
 
 
@@ -80,7 +80,7 @@ class _Visit:
         return (
             self.looks >= _FIRST_LOOKS
             and now - self.last.at < _LOOK_SECONDS
-            and face.quality < _CLEARLY_BETTER * self.last.face.quality
+            and face.quality < _BETTER * self.last.face.quality
             and self.box.holds_centre_of(face.box)
             and bool(sketch @ self.last.sketch >= _SAME_PIXELS)
         )
