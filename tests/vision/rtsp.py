@@ -74,7 +74,7 @@ class RtspServer(ExitStack):
 
 
 class Publisher:
-    """Plays H.264 files in real time, and then the last again and again. `starts` has the time at which each began."""
+    """Plays H.264 files in real time, and then the last again and again. `starts` has each, with when it began."""
 
     def __init__(self, url, videos):
         self.videos, self.starts = list(videos), []
@@ -100,11 +100,11 @@ class Publisher:
                 stream = output.add_stream_from_template(first.streams.video[0])
                 tick = 1 / first.streams.video[0].average_rate
             began = time.time()
-            for number, packet in enumerate(self._packets()):
+            for number, (video, packet) in enumerate(self._packets()):
                 if self._stop.wait(max(0, began + number * tick - time.time())):
                     return
                 if packet.pts == 0:
-                    self.starts.append(time.time())
+                    self.starts.append((video, time.time()))
                 packet.stream, packet.time_base, packet.pts, packet.dts = stream, tick, number, number
                 packet.duration = 1
                 output.mux(packet)
@@ -112,8 +112,9 @@ class Publisher:
 
     def _packets(self):
         while True:
-            with av.open(str(self.videos.pop(0) if len(self.videos) > 1 else self.videos[0])) as file:
-                yield from (packet for packet in file.demux(video=0) if packet.size)
+            video = self.videos.pop(0) if len(self.videos) > 1 else self.videos[0]
+            with av.open(str(video)) as file:
+                yield from ((video, packet) for packet in file.demux(video=0) if packet.size)
 
 
 def _sha256(text):
