@@ -1,18 +1,18 @@
 # shellcheck shell=sh disable=SC2154
 # Sourced by ops/demo, ops/test and .ci/run, which set $root to the checkout.
 
-new_enough() {
-    "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+is_supported() {
+    "$1" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null
 }
 
 find_python() {
     for candidate in python3 python python3.14 python3.13 python3.12 python3.11; do
-        if new_enough "$candidate"; then
+        if is_supported "$candidate"; then
             echo "$candidate"
             return
         fi
     done
-    echo "Faceleaf needs Python 3.11 or later on the PATH; found: $(python3 --version 2>/dev/null || echo none)." >&2
+    echo "Faceleaf needs Python 3.11 to 3.14 on the PATH; found: $(python3 --version 2>/dev/null || echo none)." >&2
     return 1
 }
 
@@ -23,7 +23,7 @@ use_venv() {
     installed=$venv/installed${1:+-$1}.toml
 
     # A venv holds absolute paths, so it breaks when the checkout is moved or copied.
-    if ! new_enough "$venv/bin/python" || [ "$(cat "$venv/checkout" 2>/dev/null || printf %s "$root")" != "$root" ]; then
+    if ! is_supported "$venv/bin/python" || [ "$(cat "$venv/checkout" 2>/dev/null || printf %s "$root")" != "$root" ]; then
         python=$(find_python)
         "$python" -m venv --clear --without-pip "$venv"
     fi

@@ -256,6 +256,8 @@ def alerts():
     yield graph("Checked while behind", "Each is checked again once its worker has caught up.", "ops", behind).min(0)
     failures = {"retried: {{part}}": rate("errors_total", "part"), "replies dropped": rate("replies_dropped_total")}
     yield graph("Failures", "Of Kafka or Redis, and replies that could not be sent.", "ops", failures).min(0)
+    waiting = {"records": highest("waiting_sightings")}
+    yield graph("Waiting sightings", "For over a minute. Kafka deletes them after an hour.", "short", waiting, span=24)
     up = {"{{camera}}": highest("camera_up", "camera")}
     yield graph("Cameras up", "0 while a camera is down or silent. A stopped one is not shown.", "short", up, span=12)
     lag = {"{{camera}}": highest("camera_lag_seconds", "camera")}

@@ -57,6 +57,14 @@ groups:
           summary: "{{ $value | humanize }} records of {{ $labels.gallery }} wait in Kafka."
           runbook_url: docs/runbooks.md#lag
 
+      - alert: FaceleafSightingsWaiting
+        expr: max by (gallery) (faceleaf_waiting_sightings) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Sightings of {{ $labels.gallery }} wait for a worker, and Kafka deletes them after an hour.
+          runbook_url: docs/runbooks.md#waiting-sightings
+
       - record: gallery:faceleaf_recall_expected:increase30m
         expr: sum by (gallery) (increase(faceleaf_recall_expected_total[30m]))
 

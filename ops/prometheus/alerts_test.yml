@@ -78,6 +78,16 @@ tests:
       - {eval_time: 30m, expr: *IngestLag, exp_samples: *faces}
       - {eval_time: 32m, expr: *IngestLag}
 
+  - name: SightingsWaiting
+    interval: 1m
+    input_series:
+      - {series: 'faceleaf_waiting_sightings{gallery="faces", instance="a"}', values: 0 4 0 0 7x5 0x5}
+    promql_expr_test:
+      - eval_time: 5m
+        expr: &SightingsWaiting count by (gallery) (ALERTS{alertname="FaceleafSightingsWaiting", alertstate="firing"})
+      - {eval_time: 7m, expr: *SightingsWaiting, exp_samples: *faces}
+      - {eval_time: 11m, expr: *SightingsWaiting}
+
   - name: LowRecall
     interval: 1m
     input_series:

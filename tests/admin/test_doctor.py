@@ -9,7 +9,7 @@ from kafka import TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 from pydantic import SecretStr
 
-from faceleaf.admin import doctor
+from faceleaf.admin import doctor, status
 from faceleaf.kafka import Cluster, Replicas
 from faceleaf.local import RedisServer, free_port
 from faceleaf.protocol.gallery import GallerySettings
@@ -129,3 +129,15 @@ def test_replication(copies, in_step, in_sync, expected):
     partition = Replicas(0, range(copies), range(in_step))
     notes = doctor.replication("t", [partition], in_sync, brokers=3)
     assert [(level, text.partition(": ")[2]) for level, text in notes] == expected
+
+
+def test_sightings_that_wait_for_a_worker_are_reported_until_one_has_checked_them(new_gallery, monkeypatch):
+    gallery = new_gallery().create(max_distance=0.2)
+    gallery.send({"id": "s", "vector": [1] * 16}, topic=gallery.topics.sightings)
+    assert "sightings wait" not in trouble(gallery)
+    monkeypatch.setattr(status, "OVERDUE_SECONDS", 0)
+    assert "fail Gallery sightings wait for a search worker (1 record)" in trouble(gallery)
+    assert "Kafka deletes them after an hour" in gallery.run("status").stdout
+    worker = gallery.serve()
+    wait_for(lambda: status.count_waiting_sightings(gallery.cluster, gallery.store()) == 0)
+    wait_for(lambda: worker.metric("faceleaf_waiting_sightings") == 0)

@@ -38,7 +38,7 @@ def test_the_example_settings_file_loads():
 def test_gallery_settings_have_the_flags_that_the_manual_promises():
     names = GallerySettings.model_fields.keys()
     assert names - flags(create) == {"calibrated_faces", "rules"}
-    assert names - flags(configure) == {"calibrated_faces", "rules", *FIXED_AT_CREATION}
+    assert names - flags(configure) == {"calibrated_faces", "rules", *FIXED_AT_CREATION} - {"model"}
 
 
 def test_the_log_events_in_the_manual_are_logged():

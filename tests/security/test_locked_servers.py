@@ -68,7 +68,7 @@ def site(locked_kafka, locked_redis, tmp_path_factory):
         admin = view(kafka=locked_kafka.bootstrap, redis=locked_redis.url_of("admin"))
         sheet = Sheet(admin)
         for user in MECHANISMS:
-            sheet.grant(user, role="key administrator" if user == "keeper" else user)
+            sheet.grant(user, role={"keeper": "key administrator", "camera": "writer of faces"}.get(user, user))
         sheet.grant("restorer", role="worker")
         sheet.grant("sender", role="checked writer")
         sheet.make_topics()
@@ -211,6 +211,9 @@ def test_grant_gives_the_sheets_acls_and_only_an_administrator_may(site):
     assert wait_for(lambda: acls_held_by("granted") == acls_held_by("restorer")) and acls_held_by("granted")
     site.admin.run("grant", "door", "sighting-sender")
     assert [operation for operation, _ in wait_for(lambda: acls_held_by("door"))] == [ACLOperation.WRITE]
+    assert "add the role editor" in site.admin.run("grant", "lobby", "camera").stderr
+    ((operation, resource),) = wait_for(lambda: acls_held_by("lobby"))
+    assert operation == ACLOperation.WRITE and "doors.sightings" in resource
     assert "takes the ACL Alter" in site.camera.run("grant", "camera", "worker", status=1).stderr
     assert "stands for everyone" in site.admin.run("grant", "*", "camera", status=1).stderr
 

@@ -63,7 +63,7 @@ class Feed:
     def take_over(self):
         """A new writer, which has read nothing."""
         self.writer = Writer(self.store, lambda: self.store.head().history, self, self)
-        self.intake = Intake(_SampledByHand(self), lambda: self.format_3_since)
+        self.intake = Intake(_SampledByHand(self), lambda: self.format_3_since, self.store.first_model)
         self.known_ends = None  # what Kafka says of its ends, if not the truth
 
     def append(self, partition, op, **fields):

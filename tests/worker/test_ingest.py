@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from faceleaf.errors import Stale, WrongModel
 from faceleaf.protocol import codec
 from faceleaf.store.keyspace import delete_keys
 from tests.harness import random_faces, wait_for
@@ -58,3 +59,42 @@ def test_a_replay_admits_each_face_by_the_guards_of_its_time(gallery):
     ends = gallery.cluster.ends(gallery.cluster.topic(gallery.topics.events))
     wait_for(lambda: gallery.store().states()[0].visible == ends)
     assert set(gallery.stored()) == stored
+
+
+def test_a_gallery_without_a_model_refuses_a_second_one_also_after_a_replay_or_restore(new_gallery, tmp_path):
+    gallery = new_gallery().create(max_distance=0.2)
+    models = {"none": None, "first": "a", "second": "b", "again": "a"}
+    gallery.send([{"id": name, "vector": FACES[at], "model": models[name]} for at, name in enumerate(models)])
+    gallery.serve()
+    client = gallery.client(max_staleness_ms=0)
+
+    def check():
+        wait_for(lambda: _raises(WrongModel, client.search, FACES[1], model="b"))
+        assert set(gallery.stored()) == {"none", "first", "again"}
+        assert [client.search(FACES[1], model=model).matches[0].id for model in (None, "a")] == ["first"] * 2
+
+    check()
+    gallery.send({"id": "seen", "vector": FACES[1], "model": "b"}, topic=gallery.topics.sightings)
+    refused = wait_for(lambda: len(found := gallery.messages(gallery.topics.rejected)) == 2 and found)
+    assert [(each["id"], each["code"]) for each in refused] == [("second", "wrong_model"), ("seen", "wrong_model")]
+    assert "from the model 'a', and this one is from 'b'" in refused[0]["message"]
+
+    gallery.run("export", snapshot := tmp_path / "snapshot")
+    for recovery in (["create"], ["restore", snapshot]):
+        delete_keys(gallery.redis, gallery.name)
+        gallery.run(*recovery)
+        wait_for(lambda: gallery.store().head().first_model == "a" and len(gallery.stored()) == 3)
+    wait_for(lambda: not _raises(Stale, client.describe))
+    check()
+
+    gallery.run("configure", "--model", "b")
+    wait_for(lambda: not _raises(WrongModel, client.search, FACES[1], model="b"))
+    assert "model cannot change" in gallery.run("configure", "--model", "c", status=1).stderr
+
+
+def _raises(kind, call, *arguments, **options):
+    try:
+        call(*arguments, **options)
+    except kind:
+        return True
+    return False

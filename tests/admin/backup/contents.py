@@ -62,7 +62,8 @@ def apply(gallery, events, partition=0, time_ms=None, commits=None):
     with SharedProducer(gallery.settings) as producer:
         recorder = Recorder(gallery.topics, Deliveries(producer), 60)
         writer = Writer(store, lambda: store.history, recorder, _NoIndex())
-        at, intake = writer.positions.get(partition, Position()), Intake(_WithoutExpiry(writer.positions, dict), int)
+        at = writer.positions.get(partition, Position())
+        intake = Intake(_WithoutExpiry(writer.positions, dict), int, str)
         time_ms = time_ms or max(at.time + 1, START_MS)
         intake.merge.add(partition, [Record("events", partition, at.offset, time_ms, None, codec.encode(events), ())])
         for effects in islice(iter(lambda: writer.step(intake), None), commits):

@@ -11,7 +11,7 @@ from faceleaf.admin import configuration, lifecycle, topics
 from faceleaf.admin.reattach import reattach
 from faceleaf.local import LocalServers, RedisServer
 from faceleaf.store import keys
-from faceleaf.store.keyspace import delete_keys
+from faceleaf.store.keyspace import SetAside, delete_keys
 from tests.admin.backup.contents import apply, deletes, faces_of, send_and_apply, upserts, whole
 from tests.harness import random_faces, wait_for
 
@@ -204,3 +204,31 @@ def test_a_redis_that_is_too_small_is_left_with_no_half_gallery(new_gallery, pat
         failure = small.run("restore", path, status=1).stderr
         assert "Redis is full" in failure and f"now holds no gallery {small.name}" in failure
         assert small.redis.dbsize() == 0
+
+
+def test_a_failed_replacement_leaves_the_old_gallery(new_gallery, path, tmp_path):
+    with RedisServer(tmp_path / "redis") as server, new_gallery(redis=SecretStr(server.url)).create(shards=2) as small:
+        send_and_apply(small, upserts(FACES))
+        small.run("export", path)
+        send_and_apply(small, upserts(FACES[:3], len(FACES)))
+        before = whole(small), set(keys_of(small))
+        small.redis.config_set("maxmemory", small.redis.info("memory")["used_memory"] + path.stat().st_size)
+        failure = small.run("restore", path, "--replace", status=1).stderr
+        assert "Redis is full" in failure and "is as it was" in failure and "--discard-first" in failure
+        assert (whole(small), set(keys_of(small))) == before
+        small.run("restore", path, "--replace", "--discard-first")
+        assert len(small.stored()) == len(FACES)
+
+
+def test_the_gallery_that_a_killed_restore_set_aside_comes_back_under_its_worker(exported, path):
+    exported.serve()
+    client = exported.client()
+    client.apply([{"id": "later", "vector": FACES[20]}])
+    SetAside(exported.redis, exported.name, hold_on=list).move()
+    exported.redis.hset(half_loaded := keys.shard_key(exported.name, "thumbnails", 0), "0", "of the successor")
+    assert "with 11 faces. Add --replace" in exported.run("restore", path, status=1).stderr
+    assert not exported.redis.exists(half_loaded)
+    client.apply([{"id": "last", "vector": FACES[21]}])
+    assert client.describe().faces == 12
+    exported.run("restore", path, "--replace")
+    assert not [key for key in keys_of(exported) if b"aside" in key]

@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from faceleaf.replica.metadata import MetadataCache
 from faceleaf.store.cooldowns import Claim, claim_alerts
 from faceleaf.worker.alerts import alerter
 from faceleaf.worker.alerts.check import read_sightings
-from faceleaf.worker.alerts.cooldowns import RedisThread
+from faceleaf.worker.alerts.cooldowns import Cooldowns, RedisThread
 from faceleaf.worker.alerts.learning import Learning
 from faceleaf.worker.alerts.pictures import AlertPictures
 from faceleaf.worker.gallery_state import GalleryState
@@ -235,6 +236,34 @@ def test_the_cool_down_runs_from_the_last_alert_and_a_replay_gets_the_same_verdi
         assert standing[3] == claims[2]._replace(alert_id="first-60000")
     at_once = [Claim("no cool-down", 10**8, sighting, sighting) for sighting in ("11", "1")]
     assert claim_alerts(store, at_once, 0, 10**8) == at_once
+
+
+def test_each_visit_of_a_backlog_raises_its_alert_and_a_stopped_clock_loses_none(gallery):
+    def alerting(subject, times):
+        """By Redis's cool-downs, and by those of a worker that Redis does not answer."""
+        claims = [Claim(subject, 10**12 + sent, str(at), str(at), sent - seen) for at, (sent, seen) in enumerate(times)]
+        shared = claim_alerts(gallery.store(), claims, 60_000, 10**7)
+        own = Cooldowns(None, SimpleNamespace(ask=lambda call: None)).decide(claims, 60_000)
+        assert own == [claim.alert_id if claim in shared else None for claim in claims]
+        return [int(each) for each in own if each]
+
+    assert alerting("backlog", [(0, -600_000), (0, -590_000), (1, -300_000), (1, -595_000), (2, 0)]) == [0, 2, 4]
+    assert alerting("stopped", [(0, 0), (30_000, 0), (61_000, 0)]) == [0, 2]
+
+
+def test_a_backlog_from_a_camera_alerts_for_each_visit_of_a_watched_person_and_a_stranger(new_gallery):
+    gallery, (known, stranger) = new_gallery().create(DIM, max_distance=0.3), random_faces(2, DIM).tolist()
+    gallery.run("rule", "add", "strangers", "--unknown-to", "x")
+    gallery.serve()
+    gallery.client().apply([{"id": "f", "vector": known, "person": "Ann", "tags": {"watchlist": "x"}}])
+    backlog = [
+        {"id": f"{name} {seconds}", "vector": face, "camera": "door", "seen_at": 1_700_000_000_000 + 1000 * seconds}
+        for seconds in (0, 10, 300)
+        for name, face in (("known", known), ("stranger", stranger))
+    ]
+    gallery.send(backlog, topic=gallery.topics.sightings)
+    alerts = wait_for(lambda: len(found := gallery.messages(gallery.topics.alerts)) >= 4 and found)
+    assert {alert["sighting"]["id"] for alert in alerts} == {"known 0", "known 300", "stranger 0", "stranger 300"}
 
 
 def test_a_crash_loses_no_alert_and_a_repeat_has_the_same_id(new_gallery):

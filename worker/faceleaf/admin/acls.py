@@ -14,7 +14,7 @@ _REDIS_COMMANDS = (
     "+@hash +@list +@sortedset +@stream -@dangerous +get +set +del +unlink +exists +pexpire +pttl "
     "+eval +evalsha +time +info +ping +select"
 )
-_REDIS_ADMINISTRATION = "+scan +script|load"
+_REDIS_ADMINISTRATION = "+scan +rename +script|load"
 _REDIS_CLUSTER = "+cluster|slots +command +asking"
 
 
@@ -38,7 +38,11 @@ def roles(gallery: str) -> dict[str, Role]:
         return Role(description, [*acls, look_up] if reads else [*acls], extends)
 
     return {
-        "camera": role("camera, which sends faces and sightings", Acl("Write", [names.events, names.sightings])),
+        "camera": role("camera, which sends sightings and heartbeats", Acl("Write", [names.sightings])),
+        "editor": role(
+            "writer of faces, which can also rename, delete and erase anyone",
+            Acl("Write", [names.events, names.sightings]),
+        ),
         "sighting-sender": role("sender of sightings, which can change no face", Acl("Write", [names.sightings])),
         "checked-writer": role(
             "checked writer, optional for any sender: it learns of its own refused writes",
@@ -99,6 +103,8 @@ def roles(gallery: str) -> dict[str, Role]:
             Acl("Read", [names.webhook_group("")], "group", prefixed=True),
             Acl("Write", [SESSIONS_TOPIC, names.events, names.search, names.sightings, names.audit, names.settings]),
             Acl("Write", [names.rejected]),
+            Acl("Describe", [names.group(names.sightings)], "group"),  # to tell whether sightings wait
+            Acl("Describe", [FLEET_PREFIX], "group", prefixed=True),
             describe_configs,
         ),
         "key-admin": role(

@@ -221,6 +221,9 @@ def _whole_gallery(cluster: Cluster, redis: Connection) -> Store:
 
 
 def _gallery(status: Status) -> Notes:
+    if status.waiting_sightings:
+        waiting = _count(status.waiting_sightings, "record")
+        yield "fail", f"sightings wait for a search worker ({waiting}), and Kafka deletes them after an hour"
     if status.threshold_outgrown:
         yield "warn", "it has doubled since its threshold was set, so more strangers match: run `faceleaf calibrate`"
     if status.rebuild_progress >= 1 and not status.rebuilding:

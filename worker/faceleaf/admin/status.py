@@ -1,15 +1,18 @@
 """A gallery's present state, as `faceleaf status` shows it."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from faceleaf.admin.destinations import DestinationStatus, read_destinations
-from faceleaf.kafka.cluster import Cluster
+from faceleaf.kafka import Cluster, Denied
 from faceleaf.protocol.cameras import CameraHealth
-from faceleaf.protocol.gallery import GallerySettings, Topics
+from faceleaf.protocol.gallery import GallerySettings, Topics, group_of
 from faceleaf.store import Store, cameras, rebuild_trigger, registry, safety
 from faceleaf.store.registry import WorkerReport
 from faceleaf.store.store import lowest
+
+OVERDUE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,32 @@ class Status:
     missing_slices: list[str]  # without a ready worker, while no set of slices is whole
     destinations: list[DestinationStatus]
     cameras: list[CameraHealth]
+    waiting_sightings: int | None  # as `count_waiting_sightings`
 
 
-def read_status(
+def read_status(cluster: Cluster, store: Store) -> Status:
+    return replace(read_without_sightings(cluster, store), waiting_sightings=count_waiting_sightings(cluster, store))
+
+
+def count_waiting_sightings(cluster: Cluster, store: Store) -> int | None:
+    """The records that have waited over a minute for a worker's final check. None if the ACLs do not show it."""
+    head, name = store.head(), Topics(store.gallery).sightings
+    try:
+        topic = cluster.topic(name)
+        committed = [cluster.committed(group_of(fleet, name), topic) for fleet in {head.fleet, head.earlier_fleet}]
+        starts, recent = cluster.starts(topic), cluster.first_since(topic, int(1000 * (time.time() - OVERDUE_SECONDS)))
+        waiting = {
+            partition: range(max(start, *(offsets.get(partition, 0) for offsets in committed)), recent[partition])
+            for partition, start in starts.items()
+        }
+        # A transaction's marker has an offset too, which no worker ever commits.
+        is_any = any(cluster.holds_later(topic, partition, span, 0) for partition, span in waiting.items() if span)
+    except Denied:
+        return None
+    return sum(map(len, waiting.values())) if is_any else 0
+
+
+def read_without_sightings(
     cluster: Cluster, store: Store, ends: Mapping[int, int] | None = None, redis_memory: safety.Memory | None = None
 ) -> Status:
     """The ends of the events topic, and `safety.fullest`, may come from a caller that has just asked for them."""
@@ -65,4 +91,5 @@ def read_status(
         missing_slices=lacking,
         destinations=read_destinations(cluster, store),
         cameras=cameras.health(store),
+        waiting_sightings=None,
     )

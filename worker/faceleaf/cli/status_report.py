@@ -33,6 +33,8 @@ def lines(status: Status, now: float, changes_a_second: float | None = None) -> 
             f"No worker is ready for slice {', '.join(status.missing_slices)}, so requests fail. "
             f"Start `faceleaf serve --slice {status.missing_slices[0]}`, or let it load."
         )
+    if status.waiting_sightings:
+        found.append("Sightings have waited over a minute for a search worker. Kafka deletes them after an hour.")
     if status.redis_full:
         found.append(status.redis_full)
     if status.threshold_outgrown:

@@ -291,7 +291,7 @@ def check_records(values: Iterable[bytes | None], gallery: GallerySettings, are_
                     continue
                 event = read_event(message, are_sightings) if plain is None else Upsert(*astuple(message)[:-1])
                 if type(event) is Upsert:
-                    if has_rules:
+                    if has_rules or event.model is not None:
                         check_guards(event, gallery)
                     if type(event.vector) is not bytes or len(event.vector) != size:
                         event.vector = vectors.read(event.vector, gallery.dim)

@@ -110,6 +110,7 @@ def period(since: float | None, until: float | None) -> tuple[int | None, int | 
 
 
 def check_model(model: str | None, gallery: GallerySettings) -> None:
-    if gallery.model is not None and model != gallery.model:
+    if not gallery.takes_model(model):
+        held = getattr(gallery, "first_model", gallery.model)
         named = "names no `model`" if model is None else f"is from {model!r}"
-        raise WrongModel(f"the gallery holds vectors from the model {gallery.model!r}, and this one {named}")
+        raise WrongModel(f"the gallery holds vectors from the model {held!r}, and this one {named}")

@@ -59,9 +59,18 @@ class GallerySettings(BaseModel):
             raise BadField(f"bad gallery setting: {explain(error)}") from None
 
     def changed(self, **changes: Any) -> Self:
-        if fixed := [name for name in FIXED_AT_CREATION if name in changes and changes[name] != getattr(self, name)]:
+        """A gallery that has no model may still be given one."""
+        kept = {name: value for name in FIXED_AT_CREATION if (value := getattr(self, name)) is not None}
+        if fixed := [name for name, value in kept.items() if changes.get(name, value) != value]:
             raise BadField(f"{', '.join(fixed)} cannot change after creation; make a second gallery")
         return self.of(**self.model_dump() | changes)
+
+    def takes_model(self, name: str | None) -> bool:
+        return self.model in (None, name)
+
+    def with_first_model(self, name: str | None) -> "GallerySettings":
+        """These settings as they judge vectors, once an upsert has named this model."""
+        return self if self.model or name is None else WithFirstModel.model_construct(**dict(self), first_model=name)
 
     @property
     def widest_threshold(self) -> float:
@@ -83,6 +92,15 @@ class GallerySettings(BaseModel):
         """With this rule in place of any of that name. None removes it."""
         rules = {each.name: each for each in self.rules} | {name: rule}
         return self.changed(rules=[each for each in rules.values() if each is not None])
+
+
+class WithFirstModel(GallerySettings):
+    """Of a gallery without `model`. Its vectors need name none, but may name only the first that an upsert did."""
+
+    first_model: str
+
+    def takes_model(self, name: str | None) -> bool:
+        return name in (None, self.first_model)
 
 
 @dataclass(frozen=True)
@@ -139,3 +157,8 @@ class Topics:
     def group(topic: str) -> str:
         """The consumer group in which workers share `topic`."""
         return f"{topic}.workers"
+
+
+def group_of(fleet: str, topic: str) -> str:
+    """The consumer group in which the fleet of this name shares `topic`, and its other galleries' like topics."""
+    return Topics.group(f"{fleet}.{topic.partition('.')[2]}" if fleet else topic)

@@ -65,7 +65,8 @@ class MetadataCache:
             generation = generation._replace(number=head.generation)
         elif head.generation and not head.damaged and usable:
             generation = _published(store, head) or generation
-        self.settings, self.fleets = head.settings, (head.fleet, head.earlier_fleet)
+        self.settings = head.settings.with_first_model(head.first_model)
+        self.fleets = head.fleet, head.earlier_fleet
         needs_kernels = head.settings.memory_budget is not None or head.built.faces > _MOST_FACES_WITHOUT_KERNELS
         self._current = Current(store, head, generation, needs_kernels and not usable)
 

@@ -1,6 +1,6 @@
 """The pause between alerts for one person or stranger at one camera, shared by all workers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from faceleaf.store.lua import Script
 from faceleaf.store.store import Store
 
 MOST_STRANGERS = 4096  # sightings that are remembered for their cool-downs
+MOST_COMPARED = 256  # earlier claims of one subject. Only a backlog has several, and past this an alert may repeat
 
 _CLAIMS_AT_ONCE = 512
 _claim = Script("claim_alert", flags="allow-oom")  # a full Redis must not silence alerts
@@ -24,6 +25,12 @@ class Claim(NamedTuple):
     time_ms: int
     sighting: str
     alert_id: str
+    delay_ms: int = 0  # from the sighting's `seen_at` to `time_ms`, which is Kafka's
+
+    def is_within(self, cooldown_ms: int, other: "Claim") -> bool:
+        """By both clocks: Kafka's alone makes one visit of a backlog, and a camera's may have stopped."""
+        apart = self.time_ms - other.time_ms
+        return max(abs(apart), abs(apart - self.delay_ms + other.delay_ms)) < cooldown_ms
 
 
 def claim_alerts(store: Store, claims: Sequence[Claim], cooldown_ms: int, replay_ms: int) -> list[Claim]:
@@ -35,10 +42,13 @@ def claim_alerts(store: Store, claims: Sequence[Claim], cooldown_ms: int, replay
     for first in range(0, len(claims), _CLAIMS_AT_ONCE):
         part = claims[first : first + _CLAIMS_AT_ONCE]
         names = [keys.key(store.gallery, f"cooldown:{claim.subject}") for claim in part]
-        arguments = chain.from_iterable((str(claim.time_ms), claim.sighting, claim.alert_id) for claim in part)
-        answers = _claim(store.redis, names, cooldown_ms, cooldown_ms + replay_ms, *arguments)
+        arguments: Iterable[str | int] = chain.from_iterable(
+            (each.time_ms, each.sighting, each.alert_id, each.delay_ms) for each in part
+        )
+        answers = _claim(store.redis, names, cooldown_ms, cooldown_ms + replay_ms, MOST_COMPARED, *arguments)
         for claim, (member, time_ms) in zip(part, answers, strict=True):
-            standing.append(Claim(claim.subject, int(float(time_ms)), *member.decode().split()))
+            sighting, alert_id, *delay = member.decode().split()
+            standing.append(Claim(claim.subject, int(float(time_ms)), sighting, alert_id, *map(int, delay)))
     return standing
 
 
@@ -51,6 +61,7 @@ class Stranger(NamedTuple):
     max_distance: float  # within which two sightings are of one visitor
     alert_id: str
     vector: bytes
+    delay_ms: int = 0  # as in a `Claim`
 
 
 def share_strangers(store: Store, own: Sequence[Stranger], after: str, kept_ms: int) -> tuple[list[Stranger], str]:

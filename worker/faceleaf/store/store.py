@@ -41,6 +41,7 @@ _HEAD_FIELDS = (
     "fleet",
     "earlier_fleet",
     "migrating",
+    "first_model",
 )
 _parse_history = lru_cache(256)(SettingsHistory.from_json)
 
@@ -60,6 +61,7 @@ class Head:
     holds_erased: bool  # the index may reflect erased faces
     fleet: str = ""  # the workers that answer and alert; "" for those that serve this gallery alone
     earlier_fleet: str = ""  # those that they took over from
+    first_model: str | None = None  # that an upsert named, in a gallery without the setting `model`
 
     @property
     def settings(self) -> GallerySettings:
@@ -89,7 +91,7 @@ class Store:
         """A new epoch. Workers see it once its shards are started and `publish` is called."""
         return cls(redis, gallery, secrets.token_hex(8), history, salt)
 
-    def publish(self, topic_id: str, replacing: str = "") -> bool:
+    def publish(self, topic_id: str, replacing: str = "", first_model: str | None = None) -> bool:
         """False if the gallery's epoch is not `replacing`, where '' stands for no gallery."""
         fields: dict[str, bytes | str | float] = {
             "format": FORMAT,
@@ -98,7 +100,7 @@ class Store:
             "history": self.history.to_json(),
             "salt": self.salt,
         }
-        return self._set_if("incarnation", replacing, fields)
+        return self._set_if("incarnation", replacing, fields | ({"first_model": first_model} if first_model else {}))
 
     def head(self) -> Head:
         head = read_head(self.redis, self.gallery)
@@ -115,6 +117,17 @@ class Store:
                 return
             if self._set_if("history", stored, {"history": history.to_json()}):
                 return
+
+    def first_model(self, name: str) -> str:
+        """The first model that an upsert named, which is `name` unless there was one.
+
+        It needs no fence, since every writer reads the events in one order and so offers the same name.
+        """
+        with redis_errors():
+            stored: bytes | None = self.redis.hget(keys.key(self.gallery, "gallery"), "first_model")
+        if stored is None:
+            self._set_if("incarnation", self.epoch, {"first_model": name})
+        return stored.decode() if stored else name
 
     def note_export(self, at: float) -> None:
         self._set_if("incarnation", self.epoch, {"exported_at": at})
@@ -187,6 +200,7 @@ def read_head(redis: Connection, gallery: str, to_migrate: bool = False) -> Head
         holds_erased=bool(stored["erased"]),
         fleet=(stored["fleet"] or b"").decode(),
         earlier_fleet=(stored["earlier_fleet"] or b"").decode(),
+        first_model=stored["first_model"] and stored["first_model"].decode(),
     )
 
 

@@ -166,6 +166,9 @@ class Metrics:
         self.alert_seconds = _histogram(
             "alert_seconds", "Time from Kafka's append of a sighting to the raising of its alert"
         )
+        self.waiting_sightings = _reading(
+            "waiting_sightings", "Records in the sightings topic that have waited over a minute for their final check"
+        )
         self.sightings_behind = _counter(
             "sightings_behind", "Sightings checked before the worker had caught up with the events"
         )

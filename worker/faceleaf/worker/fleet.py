@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from xxhash import xxh32_hexdigest
 
 from faceleaf.kafka import Cluster, Denied, Topic
-from faceleaf.protocol.gallery import FLEET_PREFIX, Topics
+from faceleaf.protocol.gallery import FLEET_PREFIX, Topics, group_of
 from faceleaf.store import registry
 from faceleaf.store.slices import WHOLE, Slice
 from faceleaf.telemetry.logs import log
@@ -47,11 +47,6 @@ class Fleet:
     def merging_group(self, topics: Topics) -> str:
         """One for each set of slices, so that a new set can start beside the old."""
         return f"{self.group(topics.partials)}.{self.slice.of}"
-
-
-def group_of(fleet: str, topic: str) -> str:
-    """The consumer group in which the fleet of this name shares `topic`, and its other galleries' like topics."""
-    return Topics.group(f"{fleet}.{topic.partition('.')[2]}" if fleet else topic)
 
 
 def take_over_if_free(cluster: Cluster, gallery: "GalleryState") -> None:

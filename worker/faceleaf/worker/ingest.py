@@ -91,7 +91,8 @@ class EventHandler(Handler):
     def _take_over(self) -> None:
         recorder = Recorder(self._gallery.topics, self.outbox.deliveries, _CONFIRM_SECONDS)
         self._writer = Writer(self._store, lambda: self._settings.head(self._store).history, recorder, self)
-        self._intake = Intake(Merge(self._writer.positions, self._read_ends), self._format_3_since)
+        merge = Merge(self._writer.positions, self._read_ends)
+        self._intake = Intake(merge, self._format_3_since, self._store.first_model)
         self._ends_before_outage: object = self
         self._retry_at, self._is_check_wanted = -inf, True
         self._paused: set[int] = set()

@@ -78,6 +78,7 @@ class Parts:
         self._repeat("kafka", following.EndsSampler(self._cluster, gallery).step, every=1, wake=gallery.sample_wanted)
         self._repeat("report", reporter.report, wake=reporter.report_wanted, close=reporter.sign_off)
         self._repeat("report/gauges", reporter.read_gauges, every=2, wake=reporter.gauges_wanted)
+        self._repeat("report/sightings", reporter.read_waiting_sightings)
         self._repeat("report/retention", reporter.read_retention, every=60)
 
     def _add_ingest(self) -> None:

@@ -6,7 +6,7 @@ from math import inf, nan
 
 import numpy as np
 
-from faceleaf.admin.status import Status, read_status
+from faceleaf.admin.status import Status, count_waiting_sightings, read_without_sightings
 from faceleaf.errors import FaceleafError
 from faceleaf.kafka import Cluster
 from faceleaf.replica.replica import Replica
@@ -70,13 +70,18 @@ class Reporter:
         self._gallery.metrics.retention.set(int(self._cluster.configs([events])[events]["retention.ms"]) / 1000)
         return inf
 
+    def read_waiting_sightings(self) -> float:
+        waiting = count_waiting_sightings(self._cluster, self._gallery.metadata.current().store)
+        self._gallery.metrics.waiting_sightings.set(nan if waiting is None else waiting)
+        return _LONGEST_BETWEEN_READINGS
+
     def read_gauges(self) -> float:
         store, metrics = self._gallery.metadata.current().store, self._gallery.metrics
         used, limit = self._redis_memory()
         self._gallery.why_redis_is_full = safety.why_full(used, limit)
         metrics.redis_used.set(nan if used is None else used)
         metrics.redis_limit.set(nan if limit is None else limit)
-        _show_gallery(metrics, read_status(self._cluster, store, self._gallery.ends, (used, limit)))
+        _show_gallery(metrics, read_without_sightings(self._cluster, store, self._gallery.ends, (used, limit)))
         if replica := self._gallery.replica:
             _show_index(metrics, replica)
         return _LONGEST_BETWEEN_READINGS

@@ -6,9 +6,10 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from faceleaf.errors import WrongModel
 from faceleaf.kafka import Record
-from faceleaf.protocol import codec
-from faceleaf.protocol.events import WATCH_NEEDS_LIST, Event, Refused, check_records, read_event
+from faceleaf.protocol import codec, fields
+from faceleaf.protocol.events import WATCH_NEEDS_LIST, Event, Refused, Upsert, check_records, read_event
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.history import SettingsHistory
 from faceleaf.store.commit import Commit
@@ -68,9 +69,11 @@ class DueEvents:
 class Intake:
     """Checks each record by the settings of its time, so that a replay gives the same gallery."""
 
-    def __init__(self, merge: Merge, format_3_since: Callable[[], float]) -> None:
+    def __init__(self, merge: Merge, format_3_since: Callable[[], float], first_model: Callable[[str], str]) -> None:
         self.merge = merge
         self._format_3_since = format_3_since
+        self._read_first_model = first_model
+        self._first_model: str | None = None
 
     def take(self, history: SettingsHistory, states: Sequence[ShardState], wants_time: bool) -> DueEvents:
         """About a page of events."""
@@ -94,8 +97,23 @@ class Intake:
         pack, events = VERSION.pack, []
         for source, place, event in found:
             record = records[source]
+            if type(event) is Upsert and event.model not in (None, settings.model, self._first_model):
+                event = self._of_first_model(event, settings, record, source, place)
             events.append(VersionedEvent(pack(record.timestamp, record.partition, record.offset, place), event, record))
         return events
+
+    def _of_first_model(
+        self, face: Upsert, settings: GallerySettings, record: Record, source: int, place: int
+    ) -> Upsert | Refused:
+        """In a gallery without `model`, refuses a second one. Up to format 2 it did not, so a replay keeps those."""
+        if face.model is None or record.timestamp < self._format_3_since():
+            return face
+        self._first_model = self._first_model or self._read_first_model(face.model)
+        try:
+            fields.check_model(face.model, settings.with_first_model(self._first_model))
+        except WrongModel as error:
+            return Refused.of(face, source, place, error)
+        return face
 
     def _as_meant(self, refused: Refused, record: Record) -> Event | Refused:
         """Up to format 2, a `watch` with no list was an `unwatch`. Those that were sent by then keep that meaning."""

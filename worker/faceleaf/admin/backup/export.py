@@ -51,6 +51,7 @@ def export(settings: Settings, store: Store, path: Path) -> Exported:
             salt=head.salt,
             orderings=[shard.ordering for shard in contents.shards],
             unfinished=[shard.unfinished and Sweep.restarted(shard.unfinished) for shard in contents.shards],
+            first_model=head.first_model,
         )
         writer = SnapshotWriter(file, header)
         for block in spool.drain():

@@ -15,8 +15,8 @@ from faceleaf.errors import NoGallery, SetupError, Unavailable
 from faceleaf.kafka import Cluster, Topic
 from faceleaf.protocol.gallery import GallerySettings, Topics
 from faceleaf.store import Store, safety
-from faceleaf.store.connect import Connection
-from faceleaf.store.keyspace import creation_lock, delete_keys
+from faceleaf.store.connect import Connection, RedisFull
+from faceleaf.store.keyspace import SetAside, creation_lock, delete_keys, has_head, is_aside
 from faceleaf.store.loading import Loader
 
 _FORCE = "Faces that were deleted since the snapshot could come back. Use a newer one, or add --force to accept that"
@@ -36,10 +36,20 @@ class Restored(NamedTuple):
 
 
 def restore(
-    cluster: Cluster, redis: Connection, file: BinaryIO, *, replace: bool = False, force: bool = False
+    cluster: Cluster,
+    redis: Connection,
+    file: BinaryIO,
+    *,
+    replace: bool = False,
+    force: bool = False,
+    discard_first: bool = False,
 ) -> Restored:
+    """A gallery that it is to `replace` comes back if the restore fails, unless `discard_first` frees its memory."""
     gallery, snapshot = cluster.settings.gallery, SnapshotReader(file)
     header = snapshot.header
+    if is_aside(redis, gallery):  # an earlier restore was killed
+        with creation_lock(redis, gallery) as lock:
+            SetAside(redis, gallery, lock.reacquire).put_back()
     if not replace:
         _check_vacant(redis, gallery, snapshot.settings)
     _check_room(redis, file)
@@ -57,36 +67,43 @@ def restore(
     topic = cluster.topic(Topics(gallery).events)
     is_same = since.is_followed(cluster, header, topic)
     erasures, knows_erasures = since.erasures(cluster, snapshot, has_hashes, present)
-    if not replays:
-        topics.mark_as_partial(cluster, topic)
     with creation_lock(redis, gallery) as lock:
         if not replace:
             _check_vacant(redis, gallery, snapshot.settings)
         history, replaced = since.settings(cluster, snapshot, is_same, present)
-        durability.keep(cluster, history, erasures, topic.id)
-        delete_keys(redis, gallery)
+        old, keeps_old = SetAside(redis, gallery, lock.reacquire), replace and not discard_first
+        if not keeps_old:
+            durability.keep(cluster, history, erasures, topic.id)  # some of which only the old gallery may hold
+            delete_keys(redis, gallery)
         try:
+            if keeps_old:
+                old.move()
             store = Store.draft(redis, gallery, history, erasures.salt)
             loader = Loader(store)
             _load(cluster, topic, loader, store, SnapshotReader(file), lock.reacquire)
             erased = loader.recover_erasures(erasures.records, has_gap=not replays, orderings=header.orderings)
             loader.finish(snapshot.positions, header.orderings, header.unfinished)
             lock.reacquire()
+            # Kafka is changed only now, so that a gallery which comes back finds its topics as they were.
+            durability.keep(cluster, history, erasures, topic.id)
             durability.keep_erasures(cluster, durability.stored_erasures(store))
             if not replays:
+                topics.mark_as_partial(cluster, topic)
                 store = attached(cluster, store, topic, is_same)
             if snapshot.format < 3:
                 run_waiting(cluster, store, topic.id, lock.reacquire)
             faces = sum(state.faces for state in store.states())
             lock.reacquire()
         except BaseException as error:
+            outcome = "Run this restore again"
             with suppress(Unavailable):
                 if lock.owned():
-                    delete_keys(redis, gallery)
+                    outcome = _undo(redis, gallery, old, error)
             if isinstance(error, Unavailable):
-                raise Unavailable(f"{error}. Redis now holds no gallery {gallery}: run this restore again") from error
+                raise Unavailable(f"{error}. {outcome}") from error
             raise
-        if not store.publish(topic.id):
+        old.discard()
+        if not store.publish(topic.id, first_model=header.first_model):
             raise SetupError(f"another command made the gallery {gallery} meanwhile")
     last_export.note(store, header)
     from_snapshot, from_replaced = (
@@ -95,6 +112,15 @@ def restore(
     return Restored(
         faces, replays, header.taken_at, knows_erasures, erased, from_snapshot, from_replaced, header.gallery
     )
+
+
+def _undo(redis: Connection, gallery: str, old: SetAside, error: BaseException) -> str:
+    """Returns what Redis now holds, in words."""
+    if old.put_back() or has_head(redis, gallery):
+        way_out = ". If Redis cannot hold both galleries, add --discard-first" if isinstance(error, RedisFull) else ""
+        return f"The gallery {gallery} is as it was{way_out}"
+    delete_keys(redis, gallery)
+    return f"Redis now holds no gallery {gallery}: run this restore again"
 
 
 def _load(

@@ -65,7 +65,8 @@ def settings(
 
 def combined(saved: SettingsHistory, taken_ms: int, other: SettingsHistory, is_same_gallery: bool) -> SettingsHistory:
     """A snapshot's history, with the changes that `other` has made since."""
-    if not configuration.fit_same_vectors(saved.latest, other.latest):
+    # The gallery may have been given its model since.
+    if not any(configuration.fit_same_vectors(saved.latest, each) for _, each in other.changes):
         return saved
     other = configuration.with_shards(other, saved.latest.shards)
     if saved.continues(other):

@@ -40,6 +40,7 @@ class Header(Struct, tag="header"):
     salt: Annotated[bytes, Meta(min_length=1, max_length=64)] | None = None
     orderings: list[Ordering] | None = None  # by shard
     unfinished: list[bytes] | None = None  # by shard; since format 3
+    first_model: str | None = None
 
 
 class _Heading(Struct):

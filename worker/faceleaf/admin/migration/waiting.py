@@ -124,7 +124,8 @@ class _QueueIntake(Intake):
         self._ends = {
             part: end for part, end in ends.items() if starts[part] <= offsets[part] < end and part not in lost
         }
-        super().__init__(Merge(positions, lambda: self._ends), lambda: erasures_topic.format_3_since(cluster))
+        merge = Merge(positions, lambda: self._ends)
+        super().__init__(merge, lambda: erasures_topic.format_3_since(cluster), store.first_model)
         self.is_done = False
         self._store, self._topic = store, topic.name
         self._from_kafka: list[VersionedEvent] = []

@@ -11,6 +11,9 @@ from faceleaf.store import Store
 
 
 @click.command()
+@click.option(
+    "--model", metavar="NAME", help="For a gallery that has none. Vectors that name another, or none, are then refused."
+)
 @adjustable_options
 @with_settings
 def command(settings: Settings, **flags: Any) -> None:

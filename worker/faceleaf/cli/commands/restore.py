@@ -10,14 +10,19 @@ from faceleaf.settings import Settings
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--replace", is_flag=True, help="Discard the gallery that Redis holds under this name.")
+@click.option("--replace", is_flag=True, help="Replace the gallery of this name. It stays if the restore fails.")
+@click.option(
+    "--discard-first",
+    is_flag=True,
+    help="With --replace, if Redis lacks room for both: delete the old gallery first, so that a failure leaves none.",
+)
 @click.option(
     "--force",
     is_flag=True,
     help="Restore although Kafka lacks some later events. Deleted faces may come back; erased ones do not.",
 )
 @with_settings
-def command(settings: Settings, file: Path, replace: bool, force: bool) -> None:
+def command(settings: Settings, file: Path, replace: bool, force: bool, discard_first: bool) -> None:
     """Restore a gallery from a snapshot FILE that `faceleaf export` wrote.
 
     Settings and erasures made since the snapshot stay in force, and workers replay the later events from Kafka.
@@ -34,7 +39,7 @@ def command(settings: Settings, file: Path, replace: bool, force: bool) -> None:
     if not file.is_file():
         raise click.UsageError("a snapshot is read twice, so it must be a file, not a pipe")
     with file.open("rb") as opened, connect(settings) as redis, Cluster(settings) as cluster:
-        restored = restore(cluster, redis, opened, replace=replace, force=force)
+        restored = restore(cluster, redis, opened, replace=replace, force=force, discard_first=discard_first)
     taken = f"{datetime.fromtimestamp(restored.taken_at, UTC):%Y-%m-%d %H:%M:%S} UTC"
     click.echo(f"restored {restored.faces:,} faces of {taken} to the gallery {settings.gallery}")
     for name, (other, value) in restored.from_snapshot.items():

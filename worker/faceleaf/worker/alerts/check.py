@@ -41,6 +41,10 @@ class Seen(NamedTuple):
     def camera(self) -> str:
         return str(self.face.camera or "")
 
+    @property
+    def delay_ms(self) -> int:
+        return self.record.timestamp - int(self.face.seen_at or self.record.timestamp)
+
     def time_ms(self, now_ms: float) -> int:
         """Kafka's time stands in for a missing or future `seen_at`, so that a late check judges as a prompt one."""
         seen_at = self.face.seen_at
@@ -167,15 +171,16 @@ def _for_person(
     origin = _origin(seen)
     subject = _digest(face.person, face.id if face.person is None else None, watchlist, seen.face.camera, *named)
     alert_id = _digest(origin, hit.first(threshold).face().id, watchlist, *named)
-    claim, match = Claim(subject, seen.record.timestamp, origin, alert_id), match_of(face, hit.distance, gallery.metric)
+    claim = Claim(subject, seen.record.timestamp, origin, alert_id, seen.delay_ms)
+    match = match_of(face, hit.distance, gallery.metric)
     return Candidate(claim, gallery.cooldown_ms(rule), compared, match, rule.name if rule else None)
 
 
 def _for_stranger(compared: Compared, threshold: float, gallery: GallerySettings, rule: Rule) -> Candidate:
     seen, cooldown_ms = compared.seen, gallery.cooldown_ms(rule)
     place = xxh3_64_intdigest(msgspec.msgpack.encode((rule.name, seen.camera)))
-    alert_id = _digest(_origin(seen), rule.name)
-    claim = Stranger(place, seen.record.timestamp, cooldown_ms, threshold, alert_id, seen.vector.tobytes())
+    alert_id, vector = _digest(_origin(seen), rule.name), seen.vector.tobytes()
+    claim = Stranger(place, seen.record.timestamp, cooldown_ms, threshold, alert_id, vector, seen.delay_ms)
     return Candidate(claim, cooldown_ms, compared, None, rule.name)
 
 

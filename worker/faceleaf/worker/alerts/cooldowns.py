@@ -12,7 +12,7 @@ from faceleaf.errors import FaceleafError
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.vectors import FLOAT
 from faceleaf.replica.range_search import distances_to
-from faceleaf.store.cooldowns import MOST_STRANGERS, Claim, Stranger
+from faceleaf.store.cooldowns import MOST_COMPARED, MOST_STRANGERS, Claim, Stranger
 from faceleaf.telemetry.logs import log
 from faceleaf.telemetry.metrics import Metrics
 
@@ -90,8 +90,9 @@ class Cooldowns:
         at = bisect_left(known, (claim.subject, claim.time_ms, claim.sighting))
         if at < len(known) and known[at].sighting == claim.sighting:
             return known[at]
-        neighbours = known[max(0, at - 1) : at + 1]
-        return next((other for other in neighbours if abs(other.time_ms - claim.time_ms) < cooldown_ms), None)
+        first, end = (bisect_left(known, (claim.subject, claim.time_ms + ms)) for ms in (-cooldown_ms, cooldown_ms))
+        near = known[first : min(end, first + MOST_COMPARED)]
+        return next((other for other in near if claim.is_within(cooldown_ms, other)), None)
 
     def _remember(self, claim: Claim) -> None:
         insort(self._by_subject.setdefault(claim.subject, []), claim)
@@ -115,10 +116,10 @@ class StrangerCooldowns:
         self._position = "0-0"
         self._verdicts: dict[str, bool] = {}  # by alert id, the oldest first
         self._count = 0
-        # A ring of the latest sightings, each with the time of its visit's alert.
+        # A ring of the latest sightings, each with the time of its visit's alert by Kafka's clock and by its camera's.
         self._vectors = np.zeros((0, 0), np.float32)
         self._places = np.zeros(MOST_STRANGERS, np.uint64)
-        self._alerted_at = np.full(MOST_STRANGERS, -np.inf)
+        self._alerted_at = np.full((MOST_STRANGERS, 2), -np.inf)
 
     def decide(self, strangers: Sequence[Stranger], gallery: GallerySettings) -> list[str | None]:
         """As `Cooldowns.decide`."""
@@ -138,10 +139,11 @@ class StrangerCooldowns:
         if self._vectors.shape[1] != gallery.dim:
             self._vectors = np.zeros((MOST_STRANGERS, gallery.dim), np.float32)
         vector = np.frombuffer(stranger.vector, FLOAT)
-        is_recent = np.abs(self._alerted_at - stranger.time_ms) < stranger.cooldown_ms
+        times = stranger.time_ms, stranger.time_ms - stranger.delay_ms
+        is_recent = (np.abs(self._alerted_at - times) < stranger.cooldown_ms).all(axis=1)
         recent = np.flatnonzero(is_recent & (self._places == stranger.place))
         same = recent[distances_to(vector, self._vectors[recent], gallery.metric) <= stranger.max_distance]
         self._verdicts[stranger.alert_id] = not len(same)
         at, self._count = self._count % MOST_STRANGERS, self._count + 1
-        self._alerted_at[at] = self._alerted_at[same].max() if len(same) else stranger.time_ms
+        self._alerted_at[at] = self._alerted_at[same].max(axis=0) if len(same) else times
         self._vectors[at], self._places[at] = vector, stranger.place

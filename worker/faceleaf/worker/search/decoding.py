@@ -79,7 +79,7 @@ def _plain_search(value: bytes | None, gallery: GallerySettings) -> Search | Non
     except Exception:  # `_read_any` finds the cause
         return None
     is_packed = type(request.vector) is bytes and len(request.vector) == gallery.dim * vectors.FLOAT.itemsize
-    return request if is_packed and request.op in (None, "search") and gallery.model in (None, request.model) else None
+    return request if is_packed and request.op in (None, "search") and gallery.takes_model(request.model) else None
 
 
 def _read_any(record: Record, gallery: GallerySettings, now: float) -> Job:
