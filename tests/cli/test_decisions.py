@@ -18,6 +18,7 @@ from faceleaf import errors, limits
 from faceleaf.jobs.editing import current_client
 from faceleaf.jobs.freshness import current_store
 from faceleaf.kafka import partition_for
+from faceleaf.store.people import blocks_of
 from tests.harness import random_faces, wait_for
 
 DIM = 64
@@ -335,7 +336,9 @@ def test_readers_of_the_gallery_wait_for_ingest_or_fail_as_stale(gallery, new_ga
         client.upsert("fresh", new_faces()[0], person="Fresh")
         client.watch(person="Fresh", watchlist="latest")
         client.flush()
-        assert [face.id for face in current_store(gallery.settings).faces_of("Fresh")] == ["fresh"]
+        assert [face.id for block in blocks_of(current_store(gallery.settings), "Fresh") for face in block.faces()] == [
+            "fresh"
+        ]
         assert "latest" in gallery.run("watchlist", "show").stdout
 
     idle = new_gallery().create(partitions=1)

@@ -95,7 +95,7 @@ def test_history_gives_each_record_of_several_partitions_once_newest_first(new_g
         gallery.send(Rejection("code", "", None, "", 0, 0, place), partition=place % 3 % 2, topic=topic)
     monkeypatch.setattr(history, "_FIRST_WINDOW", 3)
     monkeypatch.setattr(history, "_JUDGED_AT_ONCE", 2)
-    monkeypatch.setattr(limits, "SCANNED_RECORDS", 6)
+    monkeypatch.setattr(limits, "TOPIC_SEARCH_SECONDS", 0)
 
     def read(cursor):
         return history.read_page(

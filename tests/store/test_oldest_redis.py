@@ -9,6 +9,7 @@ from redis import Redis
 
 from faceleaf.local import RedisServer
 from faceleaf.local.fetch import conda_prefix
+from faceleaf.store.people import blocks_of
 from faceleaf.store.watches import WatchReader
 from tests.store.feed import Feed, random_event, vector_of
 
@@ -60,7 +61,7 @@ def test_a_face_in_a_slot_with_a_round_number_is_stored_changed_and_removed(redi
     (reader,) = feed.store.readers()
     feed.run({"id": "a", "vector": vector_of("a")}, {"op": "label", "id": "a", "person": "Ann"})
     assert reader.changes().block.rows.tolist() == [ROUND]
-    assert [face.id for face in feed.store.faces_of("Ann")] == ["a"]
+    assert [face.id for block in blocks_of(feed.store, "Ann") for face in block.faces()] == ["a"]
     feed.run({"op": "delete", "id": "a"})
     assert reader.changes().block.vacant.tolist() == [ROUND]
     assert not redis.exists(shard.keys["faces"], shard.keys["people"], shard.keys["deadlines"])

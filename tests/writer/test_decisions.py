@@ -3,6 +3,7 @@
 import msgpack
 import pytest
 
+from faceleaf.store.people import blocks_of
 from tests.fixtures import stored_keys
 from tests.store.feed import Feed, vector_of
 
@@ -209,6 +210,6 @@ def test_a_readmission_that_is_refused_lifts_nothing(feed):
 def test_a_person_with_more_faces_than_one_page_is_renamed_and_erased_whole(feed):
     feed.run(*(face(f"f{number}", person="Ann") for number in range(2300)), face("other", person="Bob"))
     feed.run(op("rename", person="Ann", to="Anna"))
-    assert len(feed.store.faces_of("Anna")) == 2300
+    assert sum(map(len, blocks_of(feed.store, "Anna"))) == 2300
     feed.run(op("erase", person="Anna"))
     assert feed.names() == {"other": "Bob"}

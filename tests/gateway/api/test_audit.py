@@ -65,6 +65,18 @@ def test_a_change_is_shown_once_with_its_outcome_on_any_page(api, key):
     assert audited(api, key, action="erase", limit=1)[0]["outcome"] == "failed"
 
 
+def test_a_person_is_found_under_former_names_until_each_was_given_up(api, key, gallery):
+    first = new_person(api, key)["person"]
+    second, third = f"{first} II", f"{first} III"
+    api.post("person/rename", key.manage, {"person": first, "to": second})
+    api.get("person", key.manage, name=second)
+    gallery.run("rename", second, third)  # which leaves no record in the log
+    new_face(api, key.manage, person=first)  # somebody else
+    records = audited(api, key, person=third)
+    assert [record["action"] for record in records] == ["view_person", "rename", "upsert"]
+    assert audited(api, key, person=third, until=records[-1]["at"]) == records[-1:]
+
+
 def test_an_early_record_is_found_at_the_first_try_among_300_000_and_by_its_time(api, key, new_gallery):
     crowded = new_gallery().create(4, partitions=1)
     its_key, path = add_key(crowded, "manage"), f"/v1/galleries/{crowded.name}/audit"

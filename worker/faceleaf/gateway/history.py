@@ -2,6 +2,7 @@
 
 import heapq
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Annotated, Generic, NamedTuple, TypeVar
@@ -45,7 +46,7 @@ def read_page(
     since_ms: int | None,
     are_wanted: Callable[[list[Entry]], Sequence[bool]],
 ) -> Page[Entry]:
-    """Blocks. It reads a bounded number of records, so a page of rare entries may be short and yet not the last."""
+    """Blocks. It reads for a limited time, so a page of rare entries may be short and yet not the last."""
     topic = cluster.topic(name)
     firsts = cluster.starts(topic) if since_ms is None else cluster.first_since(topic, since_ms)
     offsets = within(cluster.ends(topic), cursor)
@@ -53,7 +54,8 @@ def read_page(
     each = [_backwards(cluster, name, partition, firsts[partition], end) for partition, end in offsets.items()]
     records = heapq.merge(*each, key=lambda record: -record.timestamp)
     found: list[tuple[int, Entry]] = []
-    for _ in range(0, limits.SCANNED_RECORDS, _JUDGED_AT_ONCE):
+    deadline = time.monotonic() + limits.TOPIC_SEARCH_SECONDS
+    while True:
         if not (batch := list(islice(records, _JUDGED_AT_ONCE))):
             return Page(found, None, start)
         entries = [read_entry(record.value, kind) for record in batch]
@@ -64,9 +66,8 @@ def read_page(
                     return Page(found, cursor_of(offsets), start)
                 found.append((record.timestamp, entry))
             offsets[record.partition] = record.offset
-        if len(found) == limit and len(batch) == _JUDGED_AT_ONCE:
-            break
-    return Page(found, cursor_of(offsets), start)
+        if (len(found) == limit and len(batch) == _JUDGED_AT_ONCE) or time.monotonic() >= deadline:
+            return Page(found, cursor_of(offsets), start)
 
 
 def read_between(

@@ -24,6 +24,6 @@ PHOTO_REQUESTS = 16, 8
 STREAMS = 128, 32
 
 SESSION_SECONDS = 12 * 3600
-SCANNED_RECORDS = 50_000  # for one page of a topic's history
+TOPIC_SEARCH_SECONDS = 45  # for one page of a topic's history
 GROUPED_FACES = 20_000
 GROUPING_SECONDS = 600

@@ -100,7 +100,11 @@ class Importer:
         """For "person" and "list": the imported names that differ from another only in case, accents or spacing."""
         if not self.counts.new + self.counts.changed or len(self._people) > _MOST_NAMES_CHECKED:
             return {}
-        people, lists = people_like(self._client, self._people), list_names(self._client) if self._lists else set()
+        try:
+            people, lists = people_like(self._client, self._people), list_names(self._client) if self._lists else set()
+        except FaceleafError as error:  # the import itself is done
+            self._on_note(f"the names could not be checked for second spellings: {error}")
+            return {}
         kinds = {"person": (self._people, people), "list": (self._lists, lists)}
         return {kind: respelt(sorted(given & known), known - given) for kind, (given, known) in kinds.items()}
 

@@ -30,10 +30,8 @@ class Ranges(NamedTuple):
         return cls(points, points)
 
     @classmethod
-    def of_keys_after(cls, key: int, last: int = 2**64 - 1) -> Self:
-        if key >= last:
-            return cls.of_keys([])
-        return cls(np.array([key + 1], np.uint64), np.array([last], np.uint64))
+    def of_keys_after(cls, key: int) -> Self:
+        return cls(np.array([key + 1], np.uint64), np.array([2**64 - 1], np.uint64))
 
     @classmethod
     def of_times(cls, first: float, last: float) -> Self:
@@ -120,12 +118,6 @@ class Lookup:
         """The rows with a value in `ranges`, some of them twice."""
         rows = self.candidates(ranges)
         return rows[ranges.hold(column[rows])]
-
-    def value_beyond(self, key: int, rows: int) -> int | None:
-        """The value about so many rows above `key`, if the column goes that far."""
-        values = self._settled.values
-        place = int(values.searchsorted(np.uint64(key), "right")) + rows // _STEP
-        return int(values[place]) if place < len(values) else None
 
     def note(self, rows: Rows, column: Column) -> None:
         """The values at `rows` have changed."""

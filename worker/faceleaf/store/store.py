@@ -16,14 +16,12 @@ from faceleaf.protocol.history import SettingsHistory
 from faceleaf.settings import Settings
 from faceleaf.store import keys
 from faceleaf.store.connect import Connection, connect, redis_errors
-from faceleaf.store.faces import StoredFace
 from faceleaf.store.generations import Built, Generations
 from faceleaf.store.lua import guarded_set
 from faceleaf.store.reader import ShardReader
 from faceleaf.store.records import Block, shard_of, unpack_face
 from faceleaf.store.shard import Position, Shard, ShardState
 from faceleaf.store.slices import WHOLE, Slice
-from faceleaf.store.view import ShardView
 
 FORMAT = 3
 
@@ -163,13 +161,6 @@ class Store:
             return None
         found = unpack_face(record)
         return None if 0 < found.deadline <= time.time() * 1000 else found.face.vector
-
-    def faces_of(self, person: str) -> list[StoredFace]:
-        """Those that have not expired."""
-        history, now_ms = self.head().history, time.time() * 1000
-        records = (record for shard in self.shards for _, record in ShardView(shard, is_fenced=False).by_person(person))
-        faces = (unpack_face(record).face for record in records)
-        return [face for face in faces if face.person == person and not 0 < face.deadline(history) <= now_ms]
 
     def _set_if(self, field: str, expected: str | bytes, fields: Mapping[str, bytes | str | float]) -> bool:
         key = keys.key(self.gallery, "gallery")

@@ -1,6 +1,5 @@
 """Reading the audit log."""
 
-import time
 from collections.abc import Callable
 from functools import cache
 
@@ -16,7 +15,6 @@ from faceleaf.protocol import fields
 from faceleaf.store.erasures import Digests
 from faceleaf.store.history import History
 
-_SEARCH_SECONDS = 25  # for one page
 _LONGEST_WRITE_MS = 60_000  # from a record's `at` until Kafka has it
 _LONGEST_CHANGE_MS = 600_000  # from a change's record until that of its outcome
 
@@ -45,7 +43,7 @@ class AuditPage(Struct):
 async def list_audit(call: Call, query: AuditQuery) -> AuditPage:
     """The audit log, newest first. Each change has its `outcome`. `person` also finds records under their former names.
 
-    A search through millions of records stops after 25 s, with a short page and a `cursor` to go on from.
+    A search through millions of records stops after 45 s, with a short page and a `cursor` to go on from.
     """
     page = await call.gateway.readings(lambda: _read_page(call.gateway.cluster, call.gallery, query))
     await call.audit(Act("view_audit", [query.person]))
@@ -60,17 +58,11 @@ def _read_page(cluster: Cluster, gallery: Gallery, query: AuditQuery) -> AuditPa
         outcomes.update((record.request, record) for record in records if record.action == OUTCOME)
         return list(map(is_wanted, records))
 
-    def read(limit: int, cursor: str | None) -> history.Page[AuditRecord]:
-        return history.read_page(cluster, topic.name, AuditRecord, limit, cursor, query.since, are_wanted)
-
     start = query.cursor
     if start is None and query.until is not None:
         start = history.cursor_of(cluster.first_since(topic, query.until + _LONGEST_WRITE_MS))
-    deadline, page = time.monotonic() + _SEARCH_SECONDS, read(query.limit, start)
+    page = history.read_page(cluster, topic.name, AuditRecord, query.limit, start, query.since, are_wanted)
     records = [record for _, record in page.entries]
-    while page.cursor and len(records) < query.limit and time.monotonic() < deadline:
-        page = read(query.limit - len(records), page.cursor)
-        records += [record for _, record in page.entries]
 
     changes = [record for record in records if record.request is not None]
     if start and (unsettled := [record.at for record in changes if record.request not in outcomes]):
