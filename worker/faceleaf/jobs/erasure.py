@@ -241,7 +241,7 @@ def _remaining_copies(client: Client, now: datetime) -> Iterator[Copy]:
             if name == names.partials or name.startswith(f"{names.replies}."):
                 contents[name] = contents[names.replies]
         for name in contents.keys() - configs.keys():  # apart, since ACLs are likelier to hide them
-            with suppress(SetupError):
+            with suppress(SetupError, Unavailable):
                 configs |= cluster.configs([name])
     for name, holds in contents.items():
         config = configs.get(name, {})
