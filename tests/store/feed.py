@@ -13,6 +13,7 @@ from faceleaf.protocol.history import SettingsChange, SettingsHistory
 from faceleaf.store import Store, rebuild_trigger
 from faceleaf.store.layouts import VERSION
 from faceleaf.store.watches import WatchReader
+from faceleaf.writer.expiry import Spared
 from faceleaf.writer.intake import Intake
 from faceleaf.writer.merge import Merge
 from faceleaf.writer.writer import Writer
@@ -92,7 +93,7 @@ class Feed:
             self.intake.merge.add(partition, records)
 
     def step(self, spared=None):
-        return self.writer.step(self.intake, spared)
+        return self.writer.step(self.intake, spared and Spared(spared, self.now))
 
     def settle(self):
         while self.step():

@@ -27,6 +27,7 @@ class Commit:
         self.view = view
         self.changed_slots: list[bytes] = []  # packed, for the change log
         self.frees_slots = False
+        self.size = 0  # in bytes, once it is packed
         self._commands: list[list[Any]] = []
         self._state: dict[str, bytes | str] = {}
         self._offsets: dict[int, int] = {}
@@ -77,7 +78,9 @@ class Commit:
         through = self._state.get("through", self.view.state.ordering.through)
         entry = "token", token, "slots", b"".join(self.changed_slots), "offsets", offsets, "through", through
         self.add("XADD", "log", ["MINID", "~", str(max(0, sequence - _LOG_SPAN)), str(sequence), *entry])
-        return Packed(token, msgpack.packb(self._commands, use_bin_type=False))  # Redis's msgpack has no `bin`
+        commands = msgpack.packb(self._commands, use_bin_type=False)  # Redis's msgpack has no `bin`
+        self.size = len(commands)
+        return Packed(token, commands)
 
     def run(self) -> None:
         """On this shard alone, for a gallery that is being filled or mended."""

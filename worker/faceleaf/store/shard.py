@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from msgspec import Struct
 
 from faceleaf.store import keys
-from faceleaf.store.connect import Connection, redis_errors
+from faceleaf.store.connect import Connection, RedisFull, redis_errors
 from faceleaf.store.lua import Script, shard_script
 
 _start = shard_script("start_shard")
@@ -138,8 +138,16 @@ class Shard:
     def state(self) -> ShardState:
         return ShardState.of(self.run(_state))
 
-    def check_writable(self, needs_room: bool) -> None:
-        self.run(_probe_room if needs_room else _probe)
+    def check_writable(self) -> None:
+        self.run(_probe)
+
+    def has_room(self, size: int) -> bool:
+        """For a commit of that many bytes. Redis counts a command as used memory, so this sends one as large."""
+        try:
+            self.run(_probe_room, bytes(size))
+        except RedisFull:
+            return False
+        return True
 
     def find(self, face_id: str) -> bytes | None:
         """The face's record."""

@@ -38,6 +38,7 @@ _HEAD_FIELDS = (
     "erased",
     "fleet",
     "earlier_fleet",
+    "writing_fleet",
     "migrating",
     "first_model",
 )
@@ -59,6 +60,7 @@ class Head:
     holds_erased: bool  # the index may reflect erased faces
     fleet: str = ""  # the workers that answer and alert; "" for those that serve this gallery alone
     earlier_fleet: str = ""  # those that they took over from
+    writing_fleet: str = ""  # the workers among whom the last writer was elected
     first_model: str | None = None  # that an upsert named, in a gallery without the setting `model`
 
     @property
@@ -135,6 +137,9 @@ class Store:
         self.head()  # so that a dropped gallery gets no key
         return self._set_if("fleet", replacing, {"fleet": fleet, "earlier_fleet": replacing})
 
+    def note_writing_fleet(self, fleet: str) -> None:
+        self._set_if("incarnation", self.epoch, {"writing_fleet": fleet})
+
     def states(self) -> list[ShardState]:
         return [shard.state() for shard in self.shards]
 
@@ -142,10 +147,10 @@ class Store:
         """Where ingest resumes: for each partition, the lowest of the shards."""
         return lowest([state.positions for state in self.states()], Position())
 
-    def check_writable(self, needs_room: bool = False) -> None:
-        """Raises if a shard's node is a replica, or if it is full and the caller `needs_room`."""
+    def check_writable(self) -> None:
+        """Raises if a shard's node is a replica."""
         for shard in self.shards:
-            shard.check_writable(needs_room)
+            shard.check_writable()
 
     def readers(self, part: Slice = WHOLE) -> list[ShardReader]:
         return [ShardReader(shard, self.settings, part) for shard in self.shards]
@@ -191,6 +196,7 @@ def read_head(redis: Connection, gallery: str, to_migrate: bool = False) -> Head
         holds_erased=bool(stored["erased"]),
         fleet=(stored["fleet"] or b"").decode(),
         earlier_fleet=(stored["earlier_fleet"] or b"").decode(),
+        writing_fleet=(stored["writing_fleet"] or b"").decode(),
         first_model=stored["first_model"] and stored["first_model"].decode(),
     )
 

@@ -9,7 +9,7 @@ from xxhash import xxh32_hexdigest
 
 from faceleaf.kafka import Cluster, Denied, Topic
 from faceleaf.protocol.gallery import FLEET_PREFIX, Topics, group_of
-from faceleaf.store import registry
+from faceleaf.store import Store, registry
 from faceleaf.store.slices import WHOLE, Slice
 from faceleaf.telemetry.logs import log
 from faceleaf.worker.request_memory import RequestMemory
@@ -64,6 +64,18 @@ def take_over_if_free(cluster: Cluster, gallery: "GalleryState") -> None:
         if store.hand_over(gallery.fleet.name, holder):
             log.info("took the gallery over")
     gallery.metadata.refresh()
+
+
+def claim_writing(store: Store, fleet: Fleet) -> bool:
+    """Each fleet elects its own writer, and two would fence each other off in turn.
+
+    So the fleet that wrote last keeps the gallery while it has an ingest worker.
+    """
+    if (holder := store.head().writing_fleet) != fleet.name:
+        if any(worker.fleet == holder and worker.role != "search" for worker in registry.workers(store)):
+            return False
+        store.note_writing_fleet(fleet.name)
+    return True
 
 
 def earlier_offsets(cluster: Cluster, gallery: "GalleryState", topic: Topic, group: str) -> dict[int, int]:

@@ -10,16 +10,19 @@ from numpy.typing import NDArray
 
 from faceleaf.admin import continuity
 from faceleaf.admin.configuration import SettingsRecovery
-from faceleaf.kafka import Cluster, KafkaFailure, Record, erasures_topic, is_final, whole_topic
-from faceleaf.protocol.events import OPS, Erase, Label, Update, Watch, check_records
+from faceleaf.kafka import Cluster, KafkaFailure, Record, erasures_topic, is_final
+from faceleaf.protocol.events import OPS
 from faceleaf.store import rebuild_trigger, thumbnails
 from faceleaf.store.connect import REDIS_IS_FULL
 from faceleaf.store.records import key_of
 from faceleaf.telemetry.logs import log
+from faceleaf.worker.fleet import claim_writing
 from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import IDLE_SECONDS, Handler
+from faceleaf.worker.periodic import Wake
 from faceleaf.writer import expiry
 from faceleaf.writer.intake import Intake
+from faceleaf.writer.lookahead import Lookahead
 from faceleaf.writer.merge import Merge
 from faceleaf.writer.recorder import Recorder
 from faceleaf.writer.rules import Effects
@@ -29,6 +32,10 @@ _SLICE_SECONDS = 0.5  # that one gallery's backlog keeps the thread from the oth
 _CONFIRM_SECONDS = 0.1  # that the others wait for Kafka to confirm this one's rejections
 _WAITING_SECONDS = 0.1  # between looks, while events are in hand and cannot run
 _MOST_HELD_BYTES = 8 * 2**20  # of one partition, before it is paused
+
+
+class _EndsUnknownError(Exception):
+    """Kafka did not say where the topic ends. It is the one failure after which the same writer can go on."""
 
 
 class EventHandler(Handler):
@@ -45,7 +52,8 @@ class EventHandler(Handler):
         self._writer: Writer | None = None
         self._settings = SettingsRecovery(cluster, every=inf)
         self._routine_settings = SettingsRecovery(cluster, every=0)
-        self._format_3_since = cache(lambda: erasures_topic.format_3_since(cluster))
+        self._lookahead: Lookahead | None = None  # from when Redis is full until the writer has caught up
+        self.lookahead_wanted = Wake()
         self._is_check_wanted = False
 
     # Periodic jobs, which run on other threads
@@ -60,6 +68,10 @@ class EventHandler(Handler):
             self._routine_settings.head(self._gallery.metadata.current().store)
         return inf
 
+    def look_ahead(self) -> float:
+        lookahead = self._lookahead
+        return inf if lookahead is None or lookahead.read(self.committable()) else 0
+
     # The election
 
     def open(self) -> None:
@@ -73,6 +85,8 @@ class EventHandler(Handler):
         return list(range(count)) if key_of(self._gallery.name) % count in given else []
 
     def assign(self, partitions: list[int]) -> dict[int, int]:
+        if self._writer is None and not claim_writing(self._store, self._gallery.fleet):
+            return {}
         topic = self._cluster.topic(self.topic)
         if self._writer is None:
             continuity.check_history(self._cluster, topic, self._store)
@@ -85,14 +99,15 @@ class EventHandler(Handler):
         self.close()
 
     def close(self) -> None:
-        self._writer = None
+        self._writer = self._lookahead = None
         vars(self).pop("_intake", None)
 
     def _take_over(self) -> None:
         recorder = Recorder(self._gallery.topics, self.outbox.deliveries, _CONFIRM_SECONDS)
         self._writer = Writer(self._store, lambda: self._settings.head(self._store).history, recorder, self)
+        format_3_since = cache(lambda: erasures_topic.format_3_since(self._cluster))
         merge = Merge(self._writer.positions, self._read_ends)
-        self._intake = Intake(merge, self._format_3_since, self._store.first_model)
+        self._intake = Intake(merge, format_3_since, self._store.first_model)
         self._ends_before_outage: object = self
         self._retry_at, self._is_check_wanted = -inf, True
         self._paused: set[int] = set()
@@ -126,7 +141,8 @@ class EventHandler(Handler):
         self.poll(time.monotonic())
 
     def committable(self) -> dict[int, int]:
-        return {partition: at.offset for partition, at in self._writer.positions.items()} if self._writer else {}
+        writer = self._writer
+        return {partition: at.offset for partition, at in writer.positions.items()} if writer else {}
 
     def _check(self, writer: Writer) -> None:
         writer.refresh()
@@ -137,44 +153,38 @@ class EventHandler(Handler):
         """Returns whether there may be more to do at once."""
         if self._gallery.ends is self._ends_before_outage:
             return False  # asking Kafka here would hold up the other galleries, until the sampler has an answer again
-        was_full, spared = writer.is_full, None
+        was_full = writer.is_redis_full
         try:
             while (begun := time.monotonic()) < until:
-                if effects := writer.step(self._intake, spared):
-                    self._count(effects, time.monotonic() - begun)
-                elif not writer.is_full or spared is not None or (spared := self._spared(writer)) is None:
+                spared = self._lookahead.spared if self._lookahead and writer.is_redis_full else None
+                if (effects := writer.step(self._intake, spared)) is None:
                     break
+                self._count(effects, time.monotonic() - begun)
             else:
                 return True
-        except KafkaFailure as error:
-            if is_final(error):
-                raise
+        except _EndsUnknownError as error:
             self._ends_before_outage = self._gallery.ends
             self._note_outage("retrying", str(error), is_news=True)
-        if writer.is_full:
+        if writer.is_redis_full:
             self._note_outage("upserts wait in Kafka", REDIS_IS_FULL, is_news=not was_full)
             self._retry_at = time.monotonic() + IDLE_SECONDS
+            if any(expiry.has_expired(state, int(time.time() * 1000)) for state in writer.states):
+                self._lookahead = self._lookahead or Lookahead(self._cluster, self.topic, self._store.settings)
+                self.lookahead_wanted.set()
+        elif self._intake.merge.is_empty and not writer.has_work_in_hand:
+            self._lookahead = None
         return False
 
     def _read_ends(self) -> dict[int, int]:
-        # The partitions are asked for each time: an earlier event may be on one that was just added.
-        ends = self._cluster.ends(self._cluster.topic(self.topic))
+        try:
+            # The partitions are asked for each time: an earlier event may be on one that was just added.
+            ends = self._cluster.ends(self._cluster.topic(self.topic))
+        except KafkaFailure as error:
+            if is_final(error):
+                raise
+            raise _EndsUnknownError(str(error)) from error
         self._partition_count = max(self._partition_count, len(ends))
         return ends
-
-    def _spared(self, writer: Writer) -> set[str] | None:
-        """The ids and people that events behind a full Redis could still save from expiry. None if no face is due."""
-        if not any(expiry.has_expired(state, int(time.time() * 1000)) for state in writer.states):
-            return None
-        starts, spared = self.committable(), set()
-        spans = {partition: range(starts.get(partition, 0), end) for partition, end in self._read_ends().items()}
-        for records in whole_topic.read_spans(self._cluster, self.topic, spans):
-            for _, _, event in check_records((record.value for record in records), self._store.settings).accepted:
-                if isinstance(event, Label | Update | Watch) and event.id is not None:
-                    spared.add(str(event.id))
-                elif isinstance(event, Erase):  # which can keep out only the faces that it finds
-                    spared.add(str(event.person))
-        return spared
 
     def _pause_those_ahead(self) -> None:
         ahead = {part for part in self.partitions.owned if self._intake.merge.held_bytes(part) > _MOST_HELD_BYTES}

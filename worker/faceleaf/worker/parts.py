@@ -87,6 +87,7 @@ class Parts:
         rebuilds = Rebuilds(self._cluster.settings, gallery.metadata, gallery.metrics, resources.builders)
         self._events = self._consume("ingest", events)
         self._repeat("ingest/check", events.ask_for_check, every=1)
+        self._repeat("ingest/look-ahead", events.look_ahead, wake=events.lookahead_wanted)
         self._repeat("ingest/settings", events.recover_settings, every=10)
         history = HistoryHandler(self._cluster, gallery)
         upkeep = HistoryUpkeep(self._cluster, gallery, history, resources.producer)

@@ -1,6 +1,7 @@
 """Removing faces, watches and tombstones whose time is up, and keeping deadlines in line with the unnamed lifetime."""
 
 from collections.abc import Container
+from typing import NamedTuple
 
 from faceleaf.protocol.history import SettingsHistory
 from faceleaf.store.commit import Commit
@@ -14,6 +15,13 @@ from faceleaf.store.working_set import WorkingSet
 TOMBSTONE_LIFE_MS = 120_000
 # Tombstones go in batches, so that an otherwise idle gallery takes few commits.
 _TOMBSTONE_SLACK = 1.1
+
+
+class Spared(NamedTuple):
+    """The ids and people that events which cannot run yet could still save from expiry."""
+
+    names: Container[str]
+    until_ms: int  # every event before this time has been looked at
 
 
 def is_due(state: ShardState, history: SettingsHistory, time_ms: int) -> bool:
@@ -46,14 +54,15 @@ def expire(gallery: WorkingSet, settled_ms: int) -> None:
             gallery.set_watches(person, [each for each in gallery.watches(person) if not each.has_ended(settled_ms)])
 
 
-def expire_ahead(gallery: WorkingSet, time_ms: int, spared: Container[str]) -> None:
+def expire_ahead(gallery: WorkingSet, spared: Spared) -> None:
     """Expire although events are stuck, but for the faces that those could still save, or that hold a decision."""
+    names, time_ms = spared
     for shard, view in enumerate(gallery.views):
         skip, removed = 0, 0
         while removed < gallery.shard_page and (found := view.expired(time_ms, skip, gallery.shard_page)):
             skip += len(found)
             for entry in (gallery.adopt(shard, slot, record) for slot, record in found):
-                if (face := entry.face) and not (face.id in spared or face.person in spared or _holds_decision(face)):
+                if (face := entry.face) and not (face.id in names or face.person in names or _holds_decision(face)):
                     _expire(gallery, entry, time_ms)
                     removed += 1
 

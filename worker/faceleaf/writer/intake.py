@@ -17,9 +17,9 @@ from faceleaf.store.faces import time_of
 from faceleaf.store.layouts import VERSION
 from faceleaf.store.shard import Position, ShardState
 from faceleaf.store.view import page_size
-from faceleaf.writer.merge import Merge
+from faceleaf.writer.merge import Merge, weight
 
-_MOST_CHUNKS = 32  # which makes about 2 MiB of records
+_MOST_BYTES = 2 * 2**20  # of records, so that long fields and pictures make no large commit
 
 
 class VersionedEvent(Struct, gc=False):
@@ -76,13 +76,14 @@ class Intake:
         self._first_model: str | None = None
 
     def take(self, history: SettingsHistory, states: Sequence[ShardState], wants_time: bool) -> DueEvents:
-        """About a page of events."""
+        """About a page of events. After an error, records may have been taken and dropped, so make a new intake."""
         events: list[VersionedEvent] = []
-        page = page_size(history.latest.dim)
-        for number, chunk in enumerate(self.merge.take(wants_time), 1):
+        page, size = page_size(history.latest.dim), 0
+        for chunk in self.merge.take(wants_time):
+            size += weight(chunk)
             for settings, records in _by_settings(chunk, history):
                 events += self._checked(records, settings)
-            if len(events) >= 0.9 * page or number == _MOST_CHUNKS:
+            if len(events) >= 0.9 * page or size >= _MOST_BYTES:
                 break
         if any(state.positions != states[0].positions for state in states) or _is_inside_a_record(states[0]):
             events = [each for each in events if _is_lacked(each, states)]

@@ -2,8 +2,8 @@
 
 import time
 from bisect import bisect_left, bisect_right
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import inf
 from operator import attrgetter
 
@@ -13,6 +13,11 @@ from faceleaf.store.shard import Position
 _SAMPLE_SECONDS = 1.0  # that a sample of Kafka's ends serves, while no record comes
 _CHUNK_BYTES = 64 * 1024
 _time_of = attrgetter("timestamp")
+
+
+def weight(records: Iterable[Record]) -> int:
+    """About the bytes that they take in memory."""
+    return sum([len(record.value or b"") + 256 for record in records])
 
 
 class Merge:
@@ -26,6 +31,7 @@ class Merge:
         self._read_ends = read_ends
         self._early: dict[int, list[Record]] = {}  # by partition: read, but their turn has not come
         self._due: deque[Record] = deque()  # in order
+        self._early_bytes, self._due_bytes = Counter[int](), 0
         self._taken: dict[int, Position] = {}
         self._ends: Mapping[int, int] = {}
         self._sampled_at, self._sampled_ms = -inf, 0
@@ -44,6 +50,7 @@ class Merge:
             latest = record.timestamp
         if records:
             self._early.setdefault(partition, []).extend(records)
+            self._early_bytes[partition] += weight(records)
             offset, self._sampled_at = records[-1].offset + 1, -inf
         self._read[partition] = Position(max(offset, end), latest)
 
@@ -53,9 +60,7 @@ class Merge:
 
     def held_bytes(self, partition: int) -> int:
         """Of the records that wait for another partition, and of all whose turn has come."""
-        return sum(
-            len(record.value or b"") + 256 for run in (self._early.get(partition, ()), self._due) for record in run
-        )
+        return self._early_bytes[partition] + self._due_bytes
 
     def take(self, wants_time: bool) -> Iterator[list[Record]]:
         """Short runs of the records whose turn has come. With `wants_time`, it brings `settled_ms` up to date."""
@@ -67,6 +72,7 @@ class Merge:
             while self._due and size < _CHUNK_BYTES:
                 chunk.append(record := self._due.popleft())
                 size += len(record.value or b"") + 32
+            self._due_bytes -= weight(chunk)
             last = {record.partition: record for record in chunk}
             self._taken |= {part: Position(record.offset + 1, record.timestamp) for part, record in last.items()}
             yield chunk
@@ -101,6 +107,8 @@ class Merge:
             records = self._early.pop(partition)
             count = (bisect_right if partition <= limit_partition else bisect_left)(records, limit, key=_time_of)
             released += records[:count]
+            self._early_bytes[partition] -= (size := weight(records[:count]))
+            self._due_bytes += size
             if count < len(records):
                 self._early[partition] = records[count:]
         self._due.extend(sorted(released, key=_time_of))  # a stable sort keeps partitions and offsets in order

@@ -221,6 +221,7 @@ class Rules:
         turn.set_watches(person, [])
         self._keep_out(turn, [], [digest := self._gallery.digests.of_person(person)])
         self._erase_alerts(turn, digest)
+        self._gallery.load_ids(map(str, event.similar or ()))
         similar = map(turn.face, dict.fromkeys(event.similar or ()))
         self._erase_faces(turn, person, [face for face in similar if face and face.person is None])
         self._reach_faces(turn, Erase(person))
@@ -314,7 +315,7 @@ class Rules:
                 renamed += str(event.person), str(event.to)
         gallery.load_ids(ids)
         gallery.alerts.expect(renamed, judged)
-        gallery.load_watches([*people, *watched])
+        gallery.load_watches([*people, *watched, *renamed])
         gallery.expect_people(people)
         if gallery.has_erasures:
             sent = (each for each in events if type(each.event) is Upsert)

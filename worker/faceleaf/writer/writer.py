@@ -2,8 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Container
-from contextlib import suppress
+from collections.abc import Callable
 from itertools import takewhile
 from typing import NamedTuple, Protocol
 
@@ -47,19 +46,22 @@ class _Decided(NamedTuple):
 
 
 class Writer:
-    """Making one fences off every earlier writer. After any error but those that `step` handles, make a new one."""
+    """Making one fences off every earlier writer. After an error, make a new one and a new intake.
+
+    The one exception is an error from the merge's `read_ends`, which leaves both as they were.
+    """
 
     def __init__(
         self, store: Store, read_history: Callable[[], SettingsHistory], recorder: Recorder, index: Index
     ) -> None:
-        self.is_full = False  # Redis refuses upserts, so only what comes before the next one can run
         self._store = store
         self._read_history = read_history
         self._recorder = recorder
         self._index = index
         self._digests = Digests(store.salt)
-        self._due: DueEvents | None = None
+        self._due: DueEvents | None = None  # taken from the intake, and not yet all committed
         self._decided: _Decided | None = None
+        self._refused_sizes: list[int] = []  # by shard, of a commit that Redis had no room for
         self._name = secrets.token_bytes(8)
         self._views = [ShardView(shard) for shard in store.shards]
         align(self._views, self._digests)
@@ -78,40 +80,51 @@ class Writer:
     def has_work_in_hand(self) -> bool:
         return self._due is not None or self._decided is not None or any(state.unfinished for state in self.states)
 
+    @property
+    def is_redis_full(self) -> bool:
+        """Redis has refused upserts, so only the events before the next upsert can run."""
+        return bool(self._refused_sizes)
+
     def refresh(self) -> None:
         """Raises if Redis has lost writes, or another writer has taken over."""
         for view in self._views:
             view.refresh()
 
-    def step(self, intake: Intake, spared: Container[str] | None = None) -> Effects | None:
+    def step(self, intake: Intake, spared: expiry.Spared | None = None) -> Effects | None:
         """Takes one commit's worth of events from Kafka to Redis. None if nothing can be done for now.
 
         A crash before 6 has changed nothing in Redis, and after its first write any process finishes the commit. With
-        `spared`, faces expire although events are stuck behind a full Redis, but for those ids and people.
+        `spared`, the other faces expire although events are stuck behind a full Redis.
         """
-        if self._decided is None:
-            if self._is_paused():
+        if self._decided is None:  # or else an earlier call has come as far as 5
+            if self._is_paused_by_export():
                 return None
-            # 1. Take the records whose turn has come, in one order over all partitions, and check their events.
             gallery = WorkingSet(self._views, self._read_history(), self._digests)
-            due = self._due = self._due or intake.take(gallery.history, self.states, self._needs_expiry(gallery))
+
+            # 1. Take the records whose turn has come, in one order over all partitions, and check their events.
+            if self._due is None:
+                wants_time = self._needs_expiry(gallery, int(time.time() * 1000))
+                self._due = intake.take(gallery.history, self.states, wants_time)
 
             # 2. Run the rules in memory. An event that an earlier commit left unfinished comes before all else.
             if any(state.unfinished for state in self.states):
                 effects = Rules(gallery).resume()
             else:
-                effects = Rules(gallery).run(self._runnable(due, gallery.page))
+                effects = Rules(gallery).run(self._runnable(self._due, gallery.page))
                 # 3. Remove what has expired by the time of the next event, and move the positions on.
-                if not self._advance(gallery, due, effects, spared):
-                    self._rest()
+                has_expired = self._expire(gallery, self._due.settled_ms(len(effects.events)), effects, spared)
+                has_moved = self._move_positions(gallery, self._due, effects)
+                if not (effects.events or has_expired or has_moved):
+                    self._due = self._due if self._due.events else None  # any that are left wait for room
+                    self._look_for_room()
                     return None
 
             # 4. Choose the new faces' leaves, and write each shard's commands.
             self._choose_leaves(gallery)
-            self._recorder.send(effects)
             self._decided = _Decided(effects, gallery.finish())
+            self._recorder.send(effects)
 
-        # 5. Wait until Kafka holds the rejections and the erasure hashes.
+        # 5. Wait until Kafka holds the rejections and the erasure hashes, which were sent just above.
         if not self._recorder.has_confirmed():
             return None
 
@@ -120,50 +133,48 @@ class Writer:
         self._note_erased(effects)
         try:
             self._commit(commits, when_full=not any(type(each.event) is Upsert for each in effects.events))
-        except RedisFull:
-            self.is_full = True
+        except RedisFull:  # the events stay due, and are run again
+            self._refused_sizes = [commit.size for commit in commits]
             return Effects()
         self._note_erased(effects)  # again, for a builder that has started meanwhile
         if self._due and self._due.forget_done():
             self._due = None
         return effects
 
-    def _is_paused(self) -> bool:
+    def _is_paused_by_export(self) -> bool:
         if self._views[0].state.is_paused:
             self._views[0].refresh()
         return self._views[0].state.is_paused
 
-    def _needs_expiry(self, gallery: WorkingSet, time_ms: int | None = None) -> bool:
-        time_ms = int(time.time() * 1000) if time_ms is None else time_ms
+    def _needs_expiry(self, gallery: WorkingSet, time_ms: int) -> bool:
         return any(expiry.is_due(state, gallery.history, time_ms) for state in self.states)
 
     def _runnable(self, due: DueEvents, most: int) -> list[VersionedEvent]:
         events = due.events[:most]
-        return list(takewhile(lambda each: type(each.event) is not Upsert, events)) if self.is_full else events
+        return list(takewhile(lambda each: type(each.event) is not Upsert, events)) if self.is_redis_full else events
 
-    def _advance(self, gallery: WorkingSet, due: DueEvents, effects: Effects, spared: Container[str] | None) -> bool:
-        """Returns whether there is anything to commit."""
-        count, has_expiry = len(effects.events), False
-        if not effects.is_last_unfinished:
-            has_expiry = self._needs_expiry(gallery, due.settled_ms(count))
-            expiry.expire(gallery, due.settled_ms(count))
-            if spared is not None:
-                expiry.expire_ahead(gallery, int(time.time() * 1000), spared)
+    def _expire(self, gallery: WorkingSet, settled_ms: int, effects: Effects, spared: expiry.Spared | None) -> bool:
+        """Returns whether that may have left something to commit."""
+        if effects.is_last_unfinished:  # its faces must stay until it has reached them
+            return False
+        expiry.expire(gallery, settled_ms)
+        if spared is not None:
+            expiry.expire_ahead(gallery, spared)
+        return bool(gallery.changed) or self._needs_expiry(gallery, settled_ms)
+
+    def _move_positions(self, gallery: WorkingSet, due: DueEvents, effects: Effects) -> bool:
+        """Returns whether any moved. They can without an event, past a transaction's marker or an empty array."""
+        count = len(effects.events)
         finished = effects.events[: count - effects.is_last_unfinished]
         for shard, commit in enumerate(gallery.commits):
             ran = (each.version for each in finished if not each.is_repeat or shard in (each.shards or ()))
             commit.set_state(through=max(max(ran, default=b""), commit.view.state.ordering.through))
-        has_moved = due.note_done(gallery.commits, count, effects.is_last_unfinished)
-        return bool(count or has_moved or has_expiry or gallery.changed)
+        return due.note_done(gallery.commits, count, effects.is_last_unfinished)
 
-    def _rest(self) -> None:
-        """Nothing can run now. A full Redis is asked whether the next step may try the upserts again."""
-        if self._due and not self._due.events:
-            self._due = None
-        if self.is_full:
-            with suppress(RedisFull):
-                self._store.check_writable(needs_room=True)
-                self.is_full = False
+    def _look_for_room(self) -> None:
+        """It asks for a quarter more than was refused, since each try that fails sends its rejections again."""
+        if all(self._views[shard].shard.has_room(size * 5 // 4) for shard, size in enumerate(self._refused_sizes)):
+            self._refused_sizes = []
 
     def _choose_leaves(self, gallery: WorkingSet) -> None:
         if new := [entry for entry in gallery.changed.values() if entry.leaves is NO_LEAVES and entry.face]:

@@ -94,7 +94,7 @@ def run_waiting(
             while not intake.is_done or writer.has_work_in_hand:
                 hold_on()
                 writer.step(intake)
-                if writer.is_full:
+                if writer.is_redis_full:
                     raise RedisFull
 
 
