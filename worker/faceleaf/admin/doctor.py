@@ -326,7 +326,7 @@ def _ingest(first: Status, read: Callable[[], Status]) -> Notes:
         time.sleep(0.25)
         status = read()
     if status.lag > _LONG_LAG:
-        yield "warn", f"it is {status.lag:,} records behind: add ingest workers, or send events in arrays"
+        yield "warn", f"it is {status.lag:,} records behind: send events in arrays, or give its writer more CPU"
     yield "ok", f"it is {_count(status.lag, 'record')} behind"
 
 
