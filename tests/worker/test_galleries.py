@@ -141,17 +141,19 @@ def test_a_second_fleet_waits_and_then_repeats_no_alert(sites):
     gallery.client().upsert("w", FACES[0], person="Wes")
     (client := gallery.client()).watch("w")
     assert found(client, FACES[0]) == ["Wes"]
-    second = gallery.serve("search", wait=False)
+    second = gallery.serve(wait=False)
     wait_for(lambda: "another --gallery" in second.get("/readyz")[1], seconds=120)
     sight(gallery, "before", FACES[0])
     wait_for(lambda: alerted(gallery))
-    assert second.metric("faceleaf_sightings_total") == 0
+    assert (second.metric("faceleaf_sightings_total"), second.logged("writing the gallery")) == (0, [])
 
     sites.worker.stop()
     second.wait_ready()
     sight(gallery, "after", FACES[0])
     wait_for(lambda: len(alerted(gallery)) > 1)
     assert alerted(gallery) == [("before", "Wes"), ("after", "Wes")]
+    gallery.send({"id": "later", "vector": FACES[1].tobytes()})
+    wait_for(lambda: "later" in gallery.stored())
 
 
 @pytest.mark.parametrize("pattern", ["*", "site-?", "*-eu", "[!a-y]*", "a[0-9][-_]"])
