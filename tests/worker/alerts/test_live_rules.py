@@ -12,8 +12,8 @@ from faceleaf.protocol import codec
 from faceleaf.protocol.gallery import Topics
 from faceleaf.store import keys
 from tests.harness import random_faces, wait_for
+from tests.worker.alerts.conftest import DIM
 
-DIM = 64
 _seeds = count()
 
 
@@ -41,21 +41,6 @@ def wait_until_followed(gallery, name):
     """Every rule has a metric once a worker knows it."""
     for worker in gallery.workers:
         wait_for(lambda worker=worker: f'rule="{name}"' in worker.get("/metrics")[1])
-
-
-@pytest.fixture(scope="module")
-def gallery(new_module_gallery):
-    gallery = new_module_gallery().create(DIM, partitions=2, max_distance=0.3, alert_cooldown=3600)
-    for worker in [gallery.serve(wait=False) for _ in range(2)]:
-        worker.wait_ready()
-
-    def both_take_sightings():
-        for partition in range(2):
-            gallery.send({"id": "nobody", "vector": [1] * DIM}, partition, gallery.topics.sightings)
-        return all(worker.metric("faceleaf_sightings_total") for worker in gallery.workers)
-
-    wait_for(both_take_sightings, every=0.3)
-    return gallery
 
 
 def test_staff_are_silent_and_each_stranger_raises_one_alert_over_both_workers(gallery):

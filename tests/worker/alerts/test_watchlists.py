@@ -28,8 +28,8 @@ from faceleaf.worker.outbox import Outbox
 from tests.harness import random_faces, wait_for
 from tests.kafka.raw import append_raw
 from tests.replica.replicas import Replicated
+from tests.worker.alerts.conftest import DIM
 
-DIM = 64
 ALL_ALERTS = "alerts", "--since", "2020-01-01", "--seconds", 0
 _seeds = count()
 
@@ -47,21 +47,6 @@ def checked_alerts(gallery, sighting_prefix):
     return sorted(
         (alert.sighting.camera, alert.match.person) for alert in alerts if alert.sighting.id.startswith(sighting_prefix)
     )
-
-
-@pytest.fixture(scope="module")
-def gallery(new_module_gallery):
-    gallery = new_module_gallery().create(DIM, partitions=2, max_distance=0.3, alert_cooldown=3600)
-    for worker in [gallery.serve(wait=False) for _ in range(2)]:
-        worker.wait_ready()
-
-    def both_take_sightings():
-        for partition in range(2):
-            gallery.send({"id": "nobody", "vector": [1] * DIM}, partition, gallery.topics.sightings)
-        return all(worker.metric("faceleaf_sightings_total") for worker in gallery.workers)
-
-    wait_for(both_take_sightings, every=0.3)
-    return gallery
 
 
 @pytest.fixture(scope="module")
