@@ -6,6 +6,7 @@ photo makes a second, so it cannot pull the first away. Vectors are compared by 
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from math import sqrt
 from threading import Lock
 
 import numpy as np
@@ -42,8 +43,11 @@ class Looks:
 
     @property
     def same_face(self) -> float:
-        """The cosine above which two vectors show one face: halfway from that of two strangers to 1."""
-        return (1 + float(self._centre @ self._centre)) / 2
+        """The cosine above which two vectors show one face: halfway from that of two strangers to 1.
+
+        Very short vectors often come that close by chance, so for them it is four standard deviations of chance.
+        """
+        return max((1 + float(self._centre @ self._centre)) / 2, min(0.9, 4 / sqrt(len(self._centre))))
 
     def join(self, subject: int, slot: int) -> None:
         self.slots_of.setdefault(subject, set()).add(slot)

@@ -176,7 +176,7 @@ class WatchedFaces:
         """For each query, the list's people with a look above `floor` that `passes`, each with all their faces."""
         found: list[set[int]] = [set() for _ in queries]
         with self._lock:
-            looks = self.looks.get(watchlist) or Looks(self._dim, self._lock)
+            looks = self.looks_of(watchlist)
             for asked, its_looks, subjects in looks.above(centred, floor):
                 for at in np.flatnonzero(passes(asked, its_looks)).tolist():
                     found[asked[at]].update(looks.slots_of.get(subjects[at], ()))
@@ -185,9 +185,13 @@ class WatchedFaces:
                 for query, slots in zip(queries, found, strict=True)
             ]
 
+    def looks_of(self, watchlist: str) -> Looks:
+        """Empty for a list whose looks are not kept, or not yet."""
+        return self.looks.get(watchlist) or Looks(self._dim, self._lock)
+
     def sample_looks(self, watchlist: str) -> Floats:
         with self._lock:
-            return (self.looks.get(watchlist) or Looks(self._dim, self._lock)).sample()
+            return self.looks_of(watchlist).sample()
 
     def near_changes(self, queries: Floats, max_distance: float, since: float) -> list[int]:
         """The places of the queries that match a face which joined or changed at `since` or later."""

@@ -27,7 +27,8 @@ _LEAST_SPREAD = 0.75  # of a look, over the usual one
 
 _STEP = 0.1
 _SCORES = np.arange(0, 16, _STEP)  # the lower edge of each bin
-_TAIL = 1000  # so many of the highest scores are fitted
+# So many of the highest scores are fitted, or this share of all: a longer list adds more of its own people's.
+_TAIL, _TAIL_SHARE = 1000, 0.0075
 _ALWAYS_FITTED = 3.0  # and all above this, even where listed people's own scores outnumber the others
 _LISTED_FROM = 5.5  # the least mean of those own scores, or they could explain away the strangers' tail
 _ROUNDS = 30
@@ -104,7 +105,7 @@ class Learner:
         return watched.check_looks(watchlist, vectors, centred, floor, passes, now_ms)
 
     def learn(self, watched: WatchedFaces, watchlist: str, vectors: Floats, cameras: list[str]) -> None:
-        same_face = looks.same_face if (looks := watched.looks.get(watchlist)) is not None else 0.5
+        same_face = watched.looks_of(watchlist).same_face
         with self._lock:
             for vector, camera in zip(unit(vectors), cameras, strict=True):
                 self._window.add(vector, camera, same_face)
@@ -165,7 +166,8 @@ def _share_above(totals: Totals) -> Doubles | None:
     again (EM), the parabola by one Newton step of a Poisson regression.
     """
     middles = _SCORES + _STEP / 2
-    fitted = (totals.counts[::-1].cumsum()[::-1] - totals.counts < _TAIL) | (middles > _ALWAYS_FITTED)
+    higher = totals.counts[::-1].cumsum()[::-1] - totals.counts
+    fitted = (higher < max(_TAIL, _TAIL_SHARE * totals.pairs)) | (middles > _ALWAYS_FITTED)
     scores, counts = middles[fitted], totals.counts[fitted]
     if np.count_nonzero(counts[scores < _LISTED_FROM]) < 3:
         return None
