@@ -393,6 +393,7 @@ def test_a_gateway_and_the_keeper_of_its_keys_need_only_their_lines(site, locked
             wait_for(lambda: server.ids("/ok"))
             receipt = api.post("person/erase", key, {"person": "h", "similar": []})
             assert next(copy["until"] for copy in receipt["remaining"] if copy["place"] == "doors.audit")
+            assert "doors.partials" in [copy["place"] for copy in receipt["remaining"]]  # which the ACLs hide
             assert api.get("audit", key)["records"] and api.get("status", key)["workers"]
             assert SECRET not in api.log.read_text()
 

@@ -13,7 +13,7 @@ from faceleaf.errors import NotFound, SetupError, Stale, TooLarge, Unavailable
 from faceleaf.jobs.editing import apply_until_done, require_person
 from faceleaf.jobs.searching import search_remaining
 from faceleaf.jobs.verdicts import Floats, find_unclaimed
-from faceleaf.kafka.cluster import Cluster
+from faceleaf.kafka import Cluster, MissingTopic
 from faceleaf.protocol import fields
 from faceleaf.protocol.gallery import Topics
 from faceleaf.protocol.replies import Face, Person
@@ -237,9 +237,10 @@ def _remaining_copies(client: Client, now: datetime) -> Iterator[Copy]:
     configs: dict[str, dict[str, str]] = {}
     with suppress(SetupError, Unavailable), Cluster(client.settings) as cluster:  # the erasure is done by now
         configs = cluster.configs(contents.keys() - {names.audit})
-        for name in cluster.topic_names():  # only some galleries have these
-            if name == names.partials or name.startswith(f"{names.replies}."):
-                contents[name] = contents[names.replies]
+        own_replies = (name for name in cluster.topic_names() if name.startswith(f"{names.replies}."))
+        contents |= dict.fromkeys(own_replies, contents[names.replies])
+        if _may_exist(cluster, names.partials):
+            contents[names.partials] = "matches, with the name and refs, where workers serve slices"
         for name in contents.keys() - configs.keys():  # apart, since ACLs are likelier to hide them
             with suppress(SetupError, Unavailable):
                 configs |= cluster.configs([name])
@@ -259,6 +260,15 @@ def _remaining_copies(client: Client, now: datetime) -> Iterator[Copy]:
     yield Copy("exports", "the faces, with vectors", removal="deleting the files exported before now")
     yield Copy("delivered alerts", "the name, places, times and pictures", removal="deleting them at each destination")
     yield Copy("photos", "what each face's `ref` names", removal="deleting them where you keep them")
+
+
+def _may_exist(cluster: Cluster, topic: str) -> bool:
+    """Kafka does not tell an account that ACLs keep from a topic whether there is one."""
+    try:
+        cluster.topic(topic)
+    except (SetupError, Unavailable) as error:
+        return not isinstance(error, MissingTopic)
+    return True
 
 
 def _later(now: datetime, milliseconds: int) -> datetime | None:
