@@ -59,6 +59,9 @@ def test_staff_are_silent_and_each_stranger_raises_one_alert_over_both_workers(g
     assert alerts_for(gallery, seen, "front-door") == []
     assert 0 < gallery.redis.pttl(keys.key(gallery.name, "strangers")) <= 3660_000
     assert "a stranger: rule unknown" in gallery.run("alerts", "--since", "1d", "--seconds", 0).stdout
+    gallery.run("verdict", alerts[0].alert_id, "wrong")
+    wait_for(lambda: listed(gallery, "unknown")["wrong_share"] == 0.5)
+    wait_for(lambda: gallery.workers[0].metric("faceleaf_rule_wrong_share", rule="unknown") == 0.5)
 
     assert "still raises alerts by loud" in gallery.run("rule", "add", "loud", "--list", "staff").stderr
     wait_until_followed(gallery, "loud")

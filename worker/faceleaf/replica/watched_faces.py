@@ -220,7 +220,7 @@ class WatchedFaces:
         distances = distances_to(query, self._vectors.vectors(chosen), self._metric)
         return Neighbours(float(distances.min()), chosen, distances)
 
-    def _looks_of(self, entry: Entry) -> list[Looks]:
+    def _looks_holding(self, entry: Entry) -> list[Looks]:
         return [self.looks[name] for name in entry.watchlists if name in self.looks]
 
     def _leaves_a_list(self, row: int, entry: Entry | None) -> bool:
@@ -238,7 +238,7 @@ class WatchedFaces:
             self._free += slots
             self.changed_at = time.monotonic()
             for slot in slots:
-                for looks in self._looks_of(self._entries[slot]):
+                for looks in self._looks_holding(self._entries[slot]):
                     looks.leave(self._entries[slot].subject, slot)
                 del self._entries[slot], self._changed_at[slot]
 
@@ -250,9 +250,9 @@ class WatchedFaces:
             elif self._entries[slot] == entry and self._due[entry.row] is None:
                 continue
             else:
-                for looks in self._looks_of(self._entries[slot]):
+                for looks in self._looks_holding(self._entries[slot]):
                     looks.leave(self._entries[slot].subject, slot)
-            for looks in self._looks_of(entry):
+            for looks in self._looks_holding(entry):
                 looks.join(entry.subject, slot)
             self._entries[slot] = entry
             self._changed_at.pop(slot, None)
