@@ -12,6 +12,7 @@ import tempfile
 import time
 from contextlib import closing
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from redis import Redis
@@ -58,25 +59,27 @@ def fill(history, alerts, people):
         history.update()
 
 
-def cpu_clock(redis):
-    """This process's CPU seconds and Redis's."""
+def redis_cpu(redis):
     used = redis.info("cpu")
-    return time.process_time() + used["used_cpu_sys"] + used["used_cpu_user"]
+    return used["used_cpu_sys"] + used["used_cpu_user"]
+
+
+def cpu_clock(redis):
+    return time.process_time() + redis_cpu(redis)
 
 
 def pages(history, wanted, count=20):
     return [history.page(wanted, PAGE) for _ in range(count)]
 
 
-def longest_call_ms(history, change):
-    """Of all that Redis runs until the alerts are up to date. The slow log counts wall-clock time."""
+def longest_step_ms(history, change):
+    """Redis's CPU time for the dearest step until the alerts are up to date. A step is several calls."""
     redis = history.store.redis
-    redis.config_set("slowlog-log-slower-than", 1000, "slowlog-max-len", 10_000)
-    redis.slowlog_reset()
+    times = [redis_cpu(redis)]
     change()
     while filing.update_some(history.store):
-        pass
-    return max((entry["duration"] for entry in redis.slowlog_get(10_000)), default=1000) / 1000
+        times.append(redis_cpu(redis))
+    return 1000 * max(after - before for before, after in pairwise(times))
 
 
 def measure(redis, alerts, people):
@@ -100,13 +103,13 @@ def measure(redis, alerts, people):
             partial(large.erase, "Ada", WEEK_MS + 1),
         )
         (renaming, rename_seconds), (erasing, erase_seconds) = (
-            report.timed(partial(longest_call_ms, large, change), clock) for change in changes
+            report.timed(partial(longest_step_ms, large, change), clock) for change in changes
         )
     headers = ["Filter", f"Total among {SMALL:,}", f"Among {alerts:,}", "CPU ms a page, small", "Large", "Ratio"]
     return (
         f"{report.table(headers, rows)}\n\nAn alert takes {size:,.0f} bytes of Redis's memory. Renaming someone with "
         f"{moved:,} alerts takes {rename_seconds:.1f} CPU seconds and erasing them {erase_seconds:.1f}; "
-        f"Redis's longest call is {max(renaming, erasing):.0f} ms. {report.machine()}."
+        f"no step takes Redis over {max(renaming, erasing):.0f} CPU ms. {report.machine()}."
     )
 
 

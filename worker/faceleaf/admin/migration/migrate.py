@@ -10,6 +10,7 @@ from faceleaf.admin import configuration, continuity, durability, lifecycle, par
 from faceleaf.admin.migration import format_1
 from faceleaf.admin.migration.last_upserts import with_last_upserts
 from faceleaf.admin.migration.old_gallery import OldGallery, delete_remains, lost_shard
+from faceleaf.admin.migration.past_renames import build_lineage
 from faceleaf.admin.migration.waiting import run_waiting
 from faceleaf.errors import SetupError, Unavailable
 from faceleaf.kafka import Cluster, erasures_topic, settings_topic
@@ -63,7 +64,8 @@ def _from_format_2(cluster: Cluster, redis: Connection) -> int:
             shard.start({})
             # A commit that was cut short is dropped. Its events are still in that shard's queue.
             redis.unlink(*map(shard.key, ("prepared", "holds", "barrier")))
-        # 3. Run what was waiting. If that erases a face, the index is rebuilt.
+        # 3. Note past renames for the history, and run what was waiting. If that erases a face, the index is rebuilt.
+        build_lineage(cluster, store, lock.reacquire)
         note_erased = partial(Generations(redis, gallery, head.epoch).note_erasure, checked=0, reflected=False)
         run_waiting(cluster, store, head.topic_id, lock.reacquire, note_erased)
         # 4. Publish.

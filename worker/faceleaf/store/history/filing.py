@@ -209,7 +209,7 @@ class Step(Tables):
         return StoredAlert(alert, raised.offset, raised.appended_at, owner or Owner(NOBODY, as_of, None), nearer)
 
     def _by_its_face(self, stored: StoredAlert) -> StoredAlert | None:
-        """For an alert of version 0.2, which kept no lineage: only the matched face can show a later name."""
+        """For an alert of version 0.2, whose lineage lacks labels: the matched face may show a later name."""
         alert, owner = stored.alert, stored.owner
         if alert.match is None or self._lineage.today(owner) != owner:
             return stored
