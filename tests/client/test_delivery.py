@@ -15,7 +15,7 @@ from kafka.admin import ConfigResource, ConfigResourceType
 
 from faceleaf import AsyncClient, Client, errors
 from faceleaf.client import UnconfirmedWarning, checks, pacing, writes
-from faceleaf.client.writer import Writer
+from faceleaf.client.writer import TopicSender
 from faceleaf.kafka import Producer, timeouts
 from faceleaf.kafka.kafka_python.administrator import Administrator
 from faceleaf.local import Child, KafkaServer
@@ -121,8 +121,8 @@ def test_a_failed_write_reaches_its_own_thread_and_spoils_no_later_one(new_galle
 
 def test_requests_wait_for_a_write_that_kafka_acknowledges_without_an_offset(new_gallery, monkeypatch):
     """As it can after a change of leader."""
-    note = Writer._note
-    monkeypatch.setattr(Writer, "_note", lambda writer, ack: note(writer, ack._replace(offset=-1)))
+    note = TopicSender._note
+    monkeypatch.setattr(TopicSender, "_note", lambda writer, ack: note(writer, ack._replace(offset=-1)))
     client = new_gallery().create(partitions=1).client()
     for offset in range(2):
         client.upsert("f", FACE)

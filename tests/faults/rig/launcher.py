@@ -41,10 +41,10 @@ def run_worker(traps, nursery, ports, arguments):
     from faceleaf.worker.ingest import EventHandler
     from faceleaf.writer import expiry, writer
     from faceleaf.writer.recorder import Recorder
-    from faceleaf.writer.rules import Rules
+    from faceleaf.writer.rules import EventRules
 
     wrap(traps, EventHandler, "submit", "read", when=lambda _, polled: any(polled.values()))
-    wrap(traps, Rules, "run", "chosen", "decided", lambda _, events: events)
+    wrap(traps, EventRules, "run", "chosen", "decided", lambda _, events: events)
     wrap(traps, Recorder, "send", "refused", "rejection-sent", lambda _, effects: effects.refusals)
     wrap(traps, Recorder, "send", after="erasure-sent", when=lambda _, effects: effects.erasures)
     wrap(traps, writer, "commit_all", "confirmed", "stored", lambda commits, *_: any(c.changed_slots for c in commits))

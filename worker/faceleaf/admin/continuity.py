@@ -46,7 +46,9 @@ def rewound(cluster: Cluster, topic: Topic, positions: Mapping[int, Position]) -
     New records may since have taken the lost ones' offsets. They give themselves away by being later than all that
     was applied. So are transaction markers, which is why a suspect range is read.
     """
-    applied = {partition: at for partition, at in positions.items() if at.offset and partition in topic.partitions}
+    # A record that is applied in part counts too.
+    begun = {partition: at._replace(offset=at.offset + bool(at.place)) for partition, at in positions.items()}
+    applied = {partition: at for partition, at in begun.items() if at.offset and partition in topic.partitions}
     ends = cluster.ends(topic)
     later = cluster.each_first_since(topic, {partition: at.time + 1 for partition, at in applied.items()})
     return {

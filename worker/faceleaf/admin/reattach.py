@@ -42,11 +42,11 @@ def attached(cluster: Cluster, store: Store, topic: Topic, is_same: bool) -> Sto
 
     def resumed(positions: dict[int, Position]) -> dict[int, Position]:
         # Never further back than need be: an old upsert, read again, would bring back a face whose tombstone is gone.
-        offsets = {partition: at.offset for partition, at in positions.items() if is_same}
-        offsets |= continuity.rewound(cluster, topic, positions) if is_same else {}
-        offsets = {part: max(offsets.get(part, 0), starts.get(part, 0)) for part in positions}
+        lost = continuity.rewound(cluster, topic, positions) if is_same else dict.fromkeys(positions, 0)
         return {
-            part: at if is_same and offsets[part] == at.offset else Position(offsets[part], max(at.time, fresh_time))
+            part: Position(max(lost.get(part, 0), starts.get(part, 0)), max(at.time, fresh_time))
+            if part in lost or at.offset < starts.get(part, 0)
+            else at
             for part, at in positions.items()
         }
 

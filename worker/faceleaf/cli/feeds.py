@@ -14,7 +14,7 @@ from faceleaf.cli.output import print_json, printable
 from faceleaf.cli.times import SPELLINGS, read_moment
 from faceleaf.files import Reading
 
-Entry = TypeVar("Entry")
+Item = TypeVar("Item")
 
 
 class Following(NamedTuple):
@@ -24,7 +24,7 @@ class Following(NamedTuple):
     as_json: bool
     reading: Reading  # of times
 
-    def show(self, entries: Iterator[Entry], line: Callable[[Entry], str]) -> None:
+    def show(self, entries: Iterator[Item], line: Callable[[Item], str]) -> None:
         with suppress(KeyboardInterrupt):
             entry = None
             for entry in islice(entries, self.most):

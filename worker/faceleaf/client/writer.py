@@ -108,7 +108,7 @@ def pack(events: Iterable[Encoded], partitions: int) -> Iterator[Packed]:
     yield from finished(*arrays)
 
 
-class Writer:
+class TopicSender:
     """Sends the records of one topic. It tells `on_failure` the number of the caller whose record failed, and why."""
 
     def __init__(self, core: Core, topic: str, on_failure: Callable[[int, FaceleafError], None] | None = None) -> None:

@@ -14,7 +14,7 @@ from faceleaf.client.core import Core
 from faceleaf.client.pacing import Pacer, Probe
 from faceleaf.client.refusals import Refusals, refusal_error
 from faceleaf.client.waiting import off_loop, pause, result_of, retried, run_blocking
-from faceleaf.client.writer import Encoded, Packed, Writer, pack
+from faceleaf.client.writer import Encoded, Packed, TopicSender, pack
 from faceleaf.errors import BadInput, FaceleafError, Unavailable
 from faceleaf.protocol.events import Rejection
 
@@ -37,8 +37,8 @@ class Writes:
         self.checks = Checks(core, model)
         self._core = core
         self._failures = Unreported[FaceleafError]()
-        self.events = Writer(core, core.topics.events, self._failures.add)
-        self._sightings = Writer(core, core.topics.sightings, self._failures.add)
+        self.events = TopicSender(core, core.topics.events, self._failures.add)
+        self._sightings = TopicSender(core, core.topics.sightings, self._failures.add)
         self._refusals = Refusals(core)
         self._probe = probe
         self._pacer = Pacer(probe)
@@ -154,7 +154,7 @@ class Writes:
                     raise
                 on_refused(message, error)
 
-    async def _send(self, writer: Writer, record: Packed) -> None:
+    async def _send(self, writer: TopicSender, record: Packed) -> None:
         caller = current_caller()
         self._failures.note_writer(caller)
         self._refusals.unreported.note_writer(caller)

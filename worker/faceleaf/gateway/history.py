@@ -13,7 +13,7 @@ from faceleaf.client.feeds import read_entry
 from faceleaf.gateway import limits
 from faceleaf.kafka import Cluster, Record, whole_topic
 
-Entry = TypeVar("Entry")
+Item = TypeVar("Item")
 
 Cursor = Annotated[str, Meta(pattern=r"^[0-9]{1,9}-[0-9]{1,18}(_[0-9]{1,9}-[0-9]{1,18})*$")]
 
@@ -21,8 +21,8 @@ _FIRST_WINDOW, _LARGEST_WINDOW = 256, 8192
 _JUDGED_AT_ONCE = 256
 
 
-class Page(NamedTuple, Generic[Entry]):
-    entries: list[tuple[int, Entry]]  # each with its append time
+class Page(NamedTuple, Generic[Item]):
+    entries: list[tuple[int, Item]]  # each with its append time
     cursor: str | None
     start: str  # where this page began
 
@@ -40,12 +40,12 @@ def within(ends: Mapping[int, int], cursor: str | None) -> dict[int, int]:
 def read_page(
     cluster: Cluster,
     name: str,
-    kind: type[Entry],
+    kind: type[Item],
     limit: int,
     cursor: str | None,
     since_ms: int | None,
-    are_wanted: Callable[[list[Entry]], Sequence[bool]],
-) -> Page[Entry]:
+    are_wanted: Callable[[list[Item]], Sequence[bool]],
+) -> Page[Item]:
     """Blocks. It reads for a limited time, so a page of rare entries may be short and yet not the last."""
     topic = cluster.topic(name)
     firsts = cluster.starts(topic) if since_ms is None else cluster.first_since(topic, since_ms)
@@ -53,7 +53,7 @@ def read_page(
     start = cursor_of(offsets)
     each = [_backwards(cluster, name, partition, firsts[partition], end) for partition, end in offsets.items()]
     records = heapq.merge(*each, key=lambda record: -record.timestamp)
-    found: list[tuple[int, Entry]] = []
+    found: list[tuple[int, Item]] = []
     deadline = time.monotonic() + limits.TOPIC_SEARCH_SECONDS
     while True:
         if not (batch := list(islice(records, _JUDGED_AT_ONCE))):
@@ -71,8 +71,8 @@ def read_page(
 
 
 def read_between(
-    cluster: Cluster, name: str, kind: type[Entry], firsts: Mapping[int, int], ends: Mapping[int, int]
-) -> Iterator[list[Entry]]:
+    cluster: Cluster, name: str, kind: type[Item], firsts: Mapping[int, int], ends: Mapping[int, int]
+) -> Iterator[list[Item]]:
     """Blocks. The entries between these offsets of each partition, in batches, oldest first."""
     spans = {partition: range(first, ends[partition]) for partition, first in firsts.items()}
     for records in whole_topic.read_spans(cluster, name, spans):

@@ -66,8 +66,8 @@ class Revocation(msgspec.Struct, frozen=True, tag="revocation"):
     at: int
 
 
-Entry = Key | SignIn | Revocation
-_decode = msgspec.json.Decoder(Entry).decode
+KeyRecord = Key | SignIn | Revocation
+_decode = msgspec.json.Decoder(KeyRecord).decode
 
 
 class Credentials:
@@ -103,7 +103,7 @@ def now_ms() -> int:
     return int(time.time() * 1000)
 
 
-def append(producer: Producer, topic: str, entry: Entry) -> None:
+def append(producer: Producer, topic: str, entry: KeyRecord) -> None:
     key = f"{type(entry).__name__}:{entry.digest}".encode()  # its own, so that compaction drops nothing
     producer.deliver(topic, msgspec.json.encode(entry), key=key, partition=whole_topic.PARTITION)
 

@@ -11,7 +11,7 @@ from faceleaf.client.callers import Caller, current_caller
 from faceleaf.client.core import Core
 from faceleaf.client.refusals import Refusals
 from faceleaf.client.waiting import result_of
-from faceleaf.client.writer import Encoded, Writer
+from faceleaf.client.writer import Encoded, TopicSender
 from faceleaf.errors import FaceleafError, Stale, Timeout
 from faceleaf.gateway.throttles import Threads
 from faceleaf.kafka import Ack
@@ -38,7 +38,7 @@ class Relay:
     def __init__(self, settings: Settings, threads: Threads) -> None:
         self._threads = threads
         self._core = core = Core(settings, waits_for_room=False)
-        self._events, self._sightings = Writer(core, core.topics.events), Writer(core, core.topics.sightings)
+        self._events, self._sightings = TopicSender(core, core.topics.events), TopicSender(core, core.topics.sightings)
         self._refusals = Refusals(core)
         self._applied: dict[int, int] = {}  # by partition, the last offset
         self._applied_at = 0.0
@@ -77,7 +77,7 @@ class Relay:
         own = ((each, by_record.get((each.partition, each.offset))) for each in rejections)
         return [replace(each, place=its[each.place]) for each, its in own if its]
 
-    async def _send(self, to: Writer, parcel: Parcel, caller: Caller) -> dict[Ack, list[int]]:
+    async def _send(self, to: TopicSender, parcel: Parcel, caller: Caller) -> dict[Ack, list[int]]:
         """Returns the caller's places of the events in each record."""
         records = list(writer.pack(parcel.values(), await self._core.partitions(to.topic)))
         futures = [await to.send(record, caller) for record in records]

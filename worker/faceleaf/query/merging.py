@@ -20,12 +20,12 @@ from faceleaf.protocol.replies import (
     VisitsPage,
 )
 from faceleaf.protocol.requests import GetFaces, Listing, Request, Search
-from faceleaf.query.pages import Entry, cursor_after, order_of, page_of
+from faceleaf.query.pages import Listed, cursor_after, order_of, page_of
 from faceleaf.query.search import nearest_first
 
 PASSING_CODES = ("stale", "overloaded", "unavailable")  # of errors that say nothing about the request itself
 
-_Entry = TypeVar("_Entry", bound=Entry)
+_Entry = TypeVar("_Entry", bound=Listed)
 
 
 class Asked(Struct, array_like=True, gc=False):

@@ -14,8 +14,8 @@ from faceleaf.protocol.replies import Face, Match, Person, Watched, Watchlist
 from faceleaf.replica.directory import position_of
 from faceleaf.store.records import key_of
 
-Entry = Person | Watched | Watchlist | Face | Match
-_Entry = TypeVar("_Entry", bound=Entry)
+Listed = Person | Watched | Watchlist | Face | Match
+_Entry = TypeVar("_Entry", bound=Listed)
 
 _PAGE_BYTES = limits.MAX_RECORD_BYTES // 10  # JSON may spend six bytes on one character
 _NAME, _ID, _TIME = "nit"  # a cursor's first letter
@@ -34,14 +34,14 @@ def page_of(entries: Iterable[_Entry], limit: int) -> tuple[list[_Entry], str | 
     return page, None
 
 
-def order_of(entry: Entry) -> tuple[int, int, str]:
+def order_of(entry: Listed) -> tuple[int, int, str]:
     """Names are in alphabetical order. Faces are newest first, and then in the order of their ids' keys."""
     if isinstance(entry, Face | Match):
         return -(entry.seen_at or 0), key_of(entry.id), ""
     return 0, 0, position_of(*_name_and_id(entry))
 
 
-def cursor_after(entry: Entry) -> str:
+def cursor_after(entry: Listed) -> str:
     if isinstance(entry, Face | Match):
         return f"{_TIME}{entry.seen_at or 0:012x}{key_of(entry.id):016x}"
     name, face_id = _name_and_id(entry)

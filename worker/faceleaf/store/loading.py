@@ -36,7 +36,6 @@ class Loader:
             shard.start({})
         self.views = [ShardView(shard) for shard in store.shards]
         self._through = b""
-        self._on_every_shard(lambda commit: commit.set_state(lifetime_revision=lifetime_revision(store.history)))
 
     def add_faces(self, faces: Iterable[StoredFace]) -> None:
         self._write((face.id, face.version, face) for face in faces)
@@ -101,6 +100,7 @@ class Loader:
             ordering = orderings[shard] if orderings else Ordering(self._through)
             commit.set_state(through=ordering.through, has_gap=ordering.has_gap, step=commit_id, commits=1)
             commit.set_state(unfinished=unfinished[shard] if unfinished else b"")
+            commit.set_state(lifetime_revision=lifetime_revision(self._store.history))
             commit.set_positions(positions[shard])
             commit.run()
 

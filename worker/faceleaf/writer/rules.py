@@ -1,4 +1,4 @@
-"""What each kind of event does when its turn comes. A new kind of event gets a case in `Rules._run`."""
+"""What each kind of event does when its turn comes. A new kind of event gets a case in `EventRules._run`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -77,7 +77,7 @@ class Sweep(msgspec.Struct, array_like=True):
         return msgspec.msgpack.encode(self)
 
 
-class Rules:
+class EventRules:
     """Runs one commit's events on a working set."""
 
     def __init__(self, gallery: WorkingSet) -> None:

@@ -24,12 +24,12 @@ from faceleaf.store.working_set import WorkingSet
 from faceleaf.writer import expiry
 from faceleaf.writer.intake import DueEvents, Intake, VersionedEvent
 from faceleaf.writer.recorder import Recorder
-from faceleaf.writer.rules import Effects, Rules
+from faceleaf.writer.rules import Effects, EventRules
 
 Vectors = NDArray[np.float32]
 
 
-class Index(Protocol):
+class IndexHooks(Protocol):
     """What the writer tells and asks the gallery's index."""
 
     def choose_leaves(self, vectors: Vectors) -> tuple[int, NDArray[np.int32]]:
@@ -52,7 +52,7 @@ class Writer:
     """
 
     def __init__(
-        self, store: Store, read_history: Callable[[], SettingsHistory], recorder: Recorder, index: Index
+        self, store: Store, read_history: Callable[[], SettingsHistory], recorder: Recorder, index: IndexHooks
     ) -> None:
         self._store = store
         self._read_history = read_history
@@ -108,9 +108,9 @@ class Writer:
 
             # 2. Run the rules in memory. An event that an earlier commit left unfinished comes before all else.
             if any(state.unfinished for state in self.states):
-                effects = Rules(gallery).resume()
+                effects = EventRules(gallery).resume()
             else:
-                effects = Rules(gallery).run(self._runnable(self._due, gallery.page))
+                effects = EventRules(gallery).run(self._runnable(self._due, gallery.page))
                 # 3. Remove what has expired by the time of the next event, and move the positions on.
                 has_expired = self._expire(gallery, self._due.settled_ms(len(effects.events)), effects, spared)
                 has_moved = self._move_positions(gallery, self._due, effects)
