@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from faceleaf.errors import FaceleafError, Unavailable
-from faceleaf.gateway.authentication import Credentials
+from faceleaf.gateway.authentication import SignedIn
 from faceleaf.gateway.keys import now_ms
 from faceleaf.gateway.permissions import deciding_fields
 from faceleaf.kafka import Producer
@@ -70,7 +70,7 @@ class AuditLog:
     def __init__(self, producer: Producer) -> None:
         self._producer = producer
 
-    async def record(self, gallery: str, sender: Credentials, request: str, acts: Iterable[Act]) -> None:
+    async def record(self, gallery: str, sender: SignedIn, request: str, acts: Iterable[Act]) -> None:
         topic = Topics(gallery).audit
         values = [msgspec.json.encode(record) for act in acts for record in _records(sender, request, act)]
         try:
@@ -134,7 +134,7 @@ def _detail(event: Event) -> dict[str, str]:
     return {}
 
 
-def _records(sender: Credentials, request: str, act: Act) -> Iterator[AuditRecord]:
+def _records(sender: SignedIn, request: str, act: Act) -> Iterator[AuditRecord]:
     people, ids = ([str(each) for each in dict.fromkeys(given) if each is not None] for given in (act.people, act.ids))
     who = now_ms(), sender.key.name, sender.key.id, sender.address
     ending = (request, act.outcome) if act.is_change else (None, None)

@@ -23,7 +23,7 @@ _TLS_COOKIE = f"__Host-{COOKIE}"  # the prefix has browsers refuse a cookie of t
 _LOOPBACK_ORIGIN = re.compile(r"http://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?")
 
 
-class Credentials(NamedTuple):
+class SignedIn(NamedTuple):
     key: Key
     address: str
     session: str | None = None  # the digest of its cookie
@@ -42,15 +42,15 @@ class Authenticator:
         self._failures = TokenBuckets(limits.FAILURES_AT_ONCE, limits.FAILURES_A_SECOND)
         self._sign_ins = TokenBuckets(limits.SIGN_INS_AT_ONCE, limits.SIGN_INS_A_SECOND)
 
-    async def sender_of(self, request: Request) -> Credentials:
+    async def sender_of(self, request: Request) -> SignedIn:
         address = self._address(request)
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         if (secret := bearer if scheme.lower() == "bearer" else request.headers.get(KEY_HEADER)) is not None:
-            sender = Credentials(await self._find(self._keyring.key, digest_of(secret.strip()), address), address)
+            sender = SignedIn(await self._find(self._keyring.key, digest_of(secret.strip()), address), address)
         elif cookie := self._cookie(request):
             refuse_other_sites(request)
             digest = digest_of(cookie)
-            sender = Credentials(await self._find(self._keyring.key_of_session, digest, address), address, digest)
+            sender = SignedIn(await self._find(self._keyring.key_of_session, digest, address), address, digest)
         else:
             other = f", or as `{KEY_HEADER}: KEY` if a proxy needs that header" if scheme else ""
             raise Unauthorized(f"send a key, as `Authorization: Bearer KEY`{other}; `faceleaf key add` makes one")
@@ -60,7 +60,7 @@ class Authenticator:
             )
         return sender
 
-    def is_still_valid(self, sender: Credentials) -> bool:
+    def is_still_valid(self, sender: SignedIn) -> bool:
         keyring = self._keyring
         return bool(keyring.key_of_session(sender.session) if sender.session else keyring.key(sender.key.digest))
 
@@ -72,7 +72,7 @@ class Authenticator:
             raise RateLimited("this key has signed in too often; wait a moment", 1 / limits.SIGN_INS_A_SECOND)
         return key, await self._threads(lambda: self._keyring.sign_in(key))
 
-    async def sign_out(self, sender: Credentials) -> None:
+    async def sign_out(self, sender: SignedIn) -> None:
         if session := sender.session:
             await self._threads(lambda: self._keyring.sign_out(session))
 

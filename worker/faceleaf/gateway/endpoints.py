@@ -16,7 +16,7 @@ from faceleaf.client import Client
 from faceleaf.errors import Unavailable
 from faceleaf.gateway import limits
 from faceleaf.gateway.audit import Act, outcome_of
-from faceleaf.gateway.authentication import Credentials
+from faceleaf.gateway.authentication import SignedIn
 from faceleaf.gateway.bodies import Uploaded
 from faceleaf.gateway.errors import Unauthorized
 from faceleaf.gateway.galleries import Gallery
@@ -108,7 +108,7 @@ def json_response(value: object, status: int = 200, headers: dict[str, str] | No
 class Call:
     """One request, as its handler sees it. The key's scope and its sight of the gallery are checked by then."""
 
-    sender: Credentials  # unless the endpoint is open
+    sender: SignedIn  # unless the endpoint is open
     gallery: Gallery  # if its path names one
 
     def __init__(self, gateway: Gateway, request: Request) -> None:
