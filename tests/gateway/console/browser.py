@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 WIDE, NARROW = {"width": 1200, "height": 800}, {"width": 360, "height": 740}
 _PATIENCE_MS = 60_000  # the machine may be busy
+_ENGINEERS_WORDS = re.compile(r"`|partition|offset|Kafka|Redis|faceleaf \w|undefined|null|NaN|\[object")
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -24,22 +26,22 @@ def chromium():
         yield browser
 
 
-def upload(image, name="photo.jpg", **options):
-    image.save(jpeg := io.BytesIO(), "JPEG", quality=92, **options)
-    return {"name": name, "mimeType": "image/jpeg", "buffer": jpeg.getvalue()}
+def upload(image, name="photo.jpg", kind="JPEG", **options):
+    image.save(file := io.BytesIO(), kind, **({"quality": 92} if kind != "TIFF" else {}), **options)
+    return {"name": name, "mimeType": f"image/{kind.lower()}", "buffer": file.getvalue()}
 
 
 class Desk:
     """One browser tab on the console. `faults` gathers its script errors, policy violations and foreign requests."""
 
     def __init__(self, browser, url, gallery):
-        self.url, self.gallery, self.faults = url, gallery, []
-        self.context = browser.new_context(viewport=WIDE, locale="en-GB")
+        self.url, self.gallery, self.faults, self.requests = url, gallery, [], []
+        self.context = browser.new_context(viewport=WIDE, locale="en-GB", timezone_id="UTC")
         self.context.set_default_timeout(_PATIENCE_MS)
         self.page = page = self.context.new_page()
         self.main, self.menu = page.get_by_role("main"), page.get_by_role("navigation")
         self.dialog, self.alerts = page.get_by_role("dialog"), self.main.locator(".alert")
-        page.on("pageerror", lambda error: self.faults.append(error.stack))
+        page.on("pageerror", lambda error: self.faults.append(error.stack or error.message))
         page.on("console", self._note_message)
         page.on("request", self._note_request)
 
@@ -55,6 +57,25 @@ class Desk:
 
     def go(self, entry):
         self.menu.get_by_role("link", name=entry).click()
+
+    def tab(self, label):
+        self.main.locator(".tabs").get_by_role("link", name=label).click()
+
+    def filter(self, **values):
+        """An underscore in a label stands for a space."""
+        if not (filters := self.main.locator(".filters")).evaluate("filters => filters.open"):
+            filters.locator("summary").first.click()
+        for label, value in values.items():
+            filters.get_by_label(label.replace("_", " "), exact=True).fill(value)
+        self.page.keyboard.press("Enter")
+
+    @contextmanager
+    def holding(self, pattern):
+        """The first request for this address is sent only when the block ends."""
+        held = []
+        self.page.route(pattern, lambda route: held.append(route), times=1)
+        yield
+        held[0].continue_()
 
     def press(self, label, within=None):
         (within or self.page).get_by_role("button", name=label, exact=True).click()
@@ -77,7 +98,10 @@ class Desk:
         return started.value.path().read_text()
 
     def check_layout(self, name):
-        """Nothing sticks out at either width. With CONSOLE_SCREENSHOTS=FOLDER, also saves how it looks."""
+        """Nothing sticks out at either width, and no words for engineers show.
+
+        With CONSOLE_SCREENSHOTS=FOLDER, it also saves how the screen looks.
+        """
         for size, scheme, label in ((NARROW, "dark", "narrow"), (WIDE, "light", "wide")):
             self.page.set_viewport_size(size)
             for box in self.page.locator("html, dialog").all():
@@ -85,6 +109,7 @@ class Desk:
             if folder := os.environ.get("CONSOLE_SCREENSHOTS"):
                 self.page.emulate_media(color_scheme=scheme)
                 self.page.screenshot(path=Path(folder) / f"{name}-{label}.png")
+        assert not _ENGINEERS_WORDS.search(self.page.locator("body").inner_text())
         assert not self.page.locator("#app :is(b, script, [onerror]), dialog :is(b, [onerror])").count()
 
     def _note_message(self, message):
@@ -92,5 +117,6 @@ class Desk:
             self.faults.append(message.text)
 
     def _note_request(self, request):
-        if not request.url.removeprefix("blob:").startswith(self.url):
+        self.requests.append(request.url)
+        if not request.url.removeprefix("blob:").startswith((self.url, "data:")):
             self.faults.append(f"a request to {request.url}")

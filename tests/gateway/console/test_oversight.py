@@ -1,27 +1,22 @@
-"""Health, rejections, the audit log, and a screen that fails."""
+"""Rejections, the audit log, and a screen that fails."""
 
-import re
-
+import pytest
 from playwright.sync_api import expect
 
 from tests.gateway.console.people import MARKUP, store
 
 
-def test_health_rejections_and_the_audit_log(desk, gallery, client, manager):
-    desk.go("Health")
-    desk.sees("1 of 1")
-    desk.sees("A match needs similarity 0.50 or more")
-    desk.check_layout("health")
-
+def test_rejections_and_the_audit_log(desk, gallery, client, manager):
     desk.go("Rejections")
     desk.sees("newest first")
-    expect(desk.main.get_by_role("table").or_(desk.main.get_by_text("Nothing was refused"))).to_be_visible()
+    expect(desk.main.locator(".rejection").first.or_(desk.main.get_by_text("Nothing was refused"))).to_be_visible()
     gallery.send({"id": MARKUP, "vector": [1, 2], "model": "sface", "camera": "back-door"})
     client.catch_up()
     client.sync()
     desk.press("Refresh")
-    expect(desk.main.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("of the wrong size")
-    desk.sees("back-door")
+    expect(desk.main.locator(".rejection", has_text=MARKUP)).to_contain_text(
+        "The camera back-door sent a face that is damaged or of the wrong size."
+    )
     desk.check_layout("rejections")
 
     store(client, who := f"Jo {MARKUP}")
@@ -31,21 +26,26 @@ def test_health_rejections_and_the_audit_log(desk, gallery, client, manager):
     desk.sees("Exported")
     desk.check_layout("audit")
     desk.main.get_by_text("Filter").click()
-    desk.main.get_by_label("Person", exact=True).fill(who)
     desk.main.get_by_label("Did").select_option("Exported")
-    desk.press("Apply")
+    desk.filter(Person="jo")
+    desk.sees("Did you mean")
+    desk.main.get_by_role("link", name=who).click()
     expect(rows := desk.main.locator("tbody tr")).to_have_count(1)
     expect(rows.get_by_role("cell")).to_contain_text([manager.name, "Exported", who])
 
 
-def test_a_screen_that_failed_can_be_tried_again(desk):
-    desk.go("Health")
-    desk.page.route("**/watchlists?*", lambda route: route.abort(), times=1)
-    desk.go("Watchlists")
+@pytest.mark.parametrize("address", ["**/people?*", "**/v1/galleries/*"])
+def test_a_screen_that_was_opened_during_a_network_cut_recovers_by_itself(desk, client, address):
+    store(client, "Nia")
+    desk.go("Rejections")
+    desk.sees("newest first")
+    desk.page.route(address, lambda route: route.abort())
+    desk.open("people", find="nia")
     desk.sees("Faceleaf cannot be reached")
+    expect(desk.main.get_by_role("button", name="Try again")).to_be_visible()
     desk.check_layout("error")
-    desk.press("Try again")
-    desk.sees(re.compile("On the watchlist|Nobody is watched"))
+    desk.page.unroute(address)
+    desk.sees("1 person found")
 
 
 def test_the_audit_log_does_not_word_a_failed_erasure_as_done(desk, gallery):

@@ -1,5 +1,7 @@
 """Signing in, and the screens that a key gets."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.gateway.harness import add_key
@@ -27,14 +29,15 @@ def test_signing_in_and_out_and_a_revoked_key(new_desk, gallery):
 
 def test_a_key_gets_only_the_screens_of_its_scopes(new_desk, gallery):
     for scopes, screens in {
-        ("monitor",): ["Alerts", "Health", "Rejections"],
+        ("monitor",): ["Alerts", "Cameras", "Rules", "Health", "Rejections"],
+        ("review",): ["Alerts"],
         ("search", "enroll"): ["Search", "Add a person"],
         ("camera",): [],
     }.items():
         new_desk.sign_in(add_key(gallery, *scopes, galleries=gallery.name))
         new_desk.open("audit")
         new_desk.sees(screens[0] if screens else "This key is for a camera")
-        expect(new_desk.menu.get_by_role("link")).to_have_text(screens)
+        expect(new_desk.menu.get_by_role("link")).to_have_text([re.compile(f"^{each}") for each in screens])
         new_desk.press("Sign out")
         expect(new_desk.page.get_by_label("Your key")).to_be_visible()
 

@@ -1,19 +1,24 @@
 """Naming unknown visitors."""
 
+import re
+
 from playwright.sync_api import expect
 
-from tests.gateway.console.people import MARKUP, people_of, store
+from tests.gateway.console.people import MARKUP, now_ms, people_of, store
 
 
 def test_naming_unknown_visitors_a_group_at_a_time(desk, client):
+    desk.go("Unknown visitors")
+    desk.sees("grouped just now")
+    desk.go("People")
     store(client, "Gus")
     regular = store(client, "Gus", (1, 2, 3), named=False, camera="cafe")
-    stranger = store(client, "Hal", range(9), named=False, camera=MARKUP) + store(
-        client, "Hal", (9,), False, camera="odd"
+    stranger = store(client, "Hal", range(39), named=False, camera=MARKUP, seen_at=now_ms()) + store(
+        client, "Hal", (39,), False, camera="odd", seen_at=now_ms()
     )
     desk.go("Unknown visitors")
     groups = desk.main.locator(".visitor")
-    expect(groups).to_contain_text(["Seen 10 times", "Seen 3 times"])
+    expect(groups).to_contain_text(["Seen 40 times", "Seen 3 times"])
     desk.check_layout("visitors")
 
     desk.press("This is Gus")
@@ -23,14 +28,16 @@ def test_naming_unknown_visitors_a_group_at_a_time(desk, client):
 
     desk.press("Give a name…", groups.first)
     desk.page.keyboard.type(f"Hal {MARKUP}")
-    desk.dialog.get_by_role("checkbox").first.uncheck()
+    expect(desk.dialog.locator(".face-choice li")).to_have_text([re.compile(r"^(odd|<img.*%)Today, \d")] * 40)
+    desk.dialog.get_by_label("odd").uncheck()
     desk.check_layout("name-visitor")
     desk.answer("Save the name")
-    expect(desk.page.get_by_text(f"9 faces named Hal {MARKUP}")).to_be_visible()
-    assert sorted(people_of(client, stranger), key=bool) == [None] + [f"Hal {MARKUP}"] * 9
+    expect(desk.page.get_by_text(f"39 faces named Hal {MARKUP}")).to_be_visible()
+    assert people_of(client, stranger) == [f"Hal {MARKUP}"] * 39 + [None]
+    expect(groups.first).to_contain_text("Seen onceAt odd")
 
     docked = store(client, "Ida", range(4), named=False, camera="dock")
-    desk.press("Group again")
+    desk.press("Look for new visitors")
     expect(groups.first).to_contain_text("dock")
 
     desk.press("Give a name…", groups.first)

@@ -8,7 +8,7 @@ import cv2
 from faceleaf.client import Client
 from faceleaf.errors import FaceleafError, TooLarge
 from faceleaf.gateway import limits
-from faceleaf.gateway.photos import Enrolled, EnrolmentOrder, PhotoSetup, SeenFace, Upload
+from faceleaf.gateway.photos import Enrolled, EnrolmentOrder, PhotoSetup, Preview, SeenFace, Upload
 from faceleaf.protocol import vectors
 from faceleaf.protocol.replies import Fault
 from faceleaf.settings import Settings
@@ -16,6 +16,8 @@ from faceleaf.vision import photos
 from faceleaf.vision.enrolment import Enrolment, require_same_person
 from faceleaf.vision.models import load
 from faceleaf.vision.thumbnails import thumbnail_of
+
+_PREVIEW_SIDE, _PREVIEW_QUALITY = 1600, 85
 
 
 class _Reader:
@@ -43,6 +45,12 @@ class _Reader:
             )
             for face in sorted(found, key=lambda face: face.box.x)
         ]
+
+    def preview_of(self, uploads: list[Upload]) -> Preview:
+        photo = photos.open_photo(uploads[0].path, _PREVIEW_SIDE)
+        height, width = (round(side / photo.scale) for side in photo.picture.shape[:2])
+        _, jpeg = cv2.imencode(".jpg", photo.picture, [cv2.IMWRITE_JPEG_QUALITY, _PREVIEW_QUALITY])
+        return Preview(jpeg.tobytes(), width, height)
 
     def enroll(self, uploads: list[Upload], settings: Settings, order: EnrolmentOrder) -> Enrolled:
         person = order.person

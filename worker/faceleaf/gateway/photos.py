@@ -35,6 +35,14 @@ class SeenFace(NamedTuple):
     model: str
 
 
+class Preview(Struct):
+    """A photo as a JPEG that any browser shows upright. It may be smaller than `width` by `height`, the photo's own."""
+
+    jpeg: bytes
+    width: int
+    height: int
+
+
 class EnrolmentOrder(NamedTuple):
     person: str
     readmit: bool
@@ -95,6 +103,10 @@ class Photos:
         """From left to right."""
         faces: list[SeenFace] = await self._run("faces_in", [upload])
         return faces
+
+    async def preview_of(self, upload: Upload) -> Preview:
+        preview: Preview = await self._run("preview_of", [upload])
+        return preview
 
     async def enroll(self, uploads: list[Upload], settings: Settings, order: EnrolmentOrder) -> Enrolled:
         enrolled: Enrolled = await self._run("enroll", uploads, settings, order)

@@ -18,9 +18,11 @@ class Recorder:
         self._patience = patience
 
     def send(self, effects: Effects) -> None:
-        for version, face_id, error, record in effects.refusals:
-            _, *origin = VERSION.unpack(version)
-            rejection = Rejection(error.code, brief(error), face_id, self._topics.events, *origin)
+        for version, face_id, error, record, camera in effects.refusals:
+            _, partition, offset, place = VERSION.unpack(version)
+            rejection = Rejection(
+                error.code, brief(error), face_id, self._topics.events, partition, offset, place, camera
+            )
             value = codec.encode(rejection, as_json=record is not None and codec.is_json(record.value))
             self._deliveries.send(
                 self._topics.rejected, value, headers=codec.correlation(record.headers if record else ())

@@ -43,6 +43,7 @@ class Refusal(NamedTuple):
     id: str | None
     error: BadInput
     record: Record | None
+    camera: str | None
 
 
 @dataclass
@@ -155,7 +156,9 @@ class EventRules:
 
     def _refuse(self, each: VersionedEvent, face_id: str | None, error: BadInput) -> None:
         if not each.is_repeat:
-            self._effects.refusals.append(Refusal(each.version, face_id, error, each.record))
+            camera = each.event.camera if isinstance(each.event, Upsert | Refused) else None
+            refusal = Refusal(each.version, face_id, error, each.record, None if camera is None else str(camera))
+            self._effects.refusals.append(refusal)
 
     # Upserts
 

@@ -15,6 +15,7 @@ from faceleaf.gateway.audit import Act
 from faceleaf.gateway.bodies import Uploaded
 from faceleaf.gateway.endpoints import GALLERY, Call, Fields, endpoint, merged
 from faceleaf.gateway.keys import Key
+from faceleaf.gateway.photos import Preview
 from faceleaf.protocol import codec, fields, replies, vectors
 from faceleaf.protocol.replies import Failure, Match, Reply
 from faceleaf.protocol.requests import KINDS, Describe, ListFaces, ListVisits, Request, Search, read_request
@@ -41,6 +42,7 @@ class SearchForm(_Threshold):
     by: Literal["face", "person"] | None = None
     exact: bool | None = None
     filter: str | None = None  # as JSON
+    preview: bool = False
 
 
 class VerifyForm(_Threshold):
@@ -63,8 +65,9 @@ class FaceInPhoto(Struct):
     matches: list[Match]
 
 
-class PhotoReply(Struct):
+class PhotoReply(Struct, omit_defaults=True):
     faces: list[FaceInPhoto]
+    preview: Preview | None = None
 
 
 class _Asked(NamedTuple):
@@ -85,7 +88,7 @@ async def search(call: Call, body: bytes | Uploaded[SearchForm]) -> Any:
     """Send a request or an array of them, as on Kafka, or search for each face in a photo.
 
     Any request but `search` and `describe` needs `manage`. In an array, a request that fails has its error in its
-    place.
+    place. With `preview`, the answer to a photo has an upright JPEG of it, to draw the boxes on.
     """
     if isinstance(body, Uploaded):
         return await _search_photo(call, body)
@@ -131,6 +134,7 @@ async def verify(call: Call, body: VerifyRequest | Uploaded[VerifyForm]) -> Veri
 async def _search_photo(call: Call, sent: Uploaded[SearchForm]) -> PhotoReply:
     form, (upload,) = sent
     options = asdict(form) | {"filter": form.filter and bodies.as_shape(form.filter.encode(), dict)}
+    del options["preview"]
     request = read_request(options | {"vector": b""})  # before the photo's cost
     _check_encodable(options)
     faces = await call.gateway.photos.faces_in(upload)
@@ -139,7 +143,8 @@ async def _search_photo(call: Call, sent: Uploaded[SearchForm]) -> PhotoReply:
     matches = [match for reply in found for match in reply.matches]
     people, ids = [*_named_in(request), *(match.person for match in matches)], [match.id for match in matches]
     await call.audit(Act("search", people, ids, {"photo": f"{len(faces)} faces"}))
-    return PhotoReply([FaceInPhoto(face.box, reply.matches) for face, reply in zip(faces, found, strict=True)])
+    preview = await call.gateway.photos.preview_of(upload) if form.preview else None
+    return PhotoReply([FaceInPhoto(face.box, reply.matches) for face, reply in zip(faces, found, strict=True)], preview)
 
 
 def _judge(body: bytes, key: Key, dim: int) -> tuple[list[_Asked | Failure], bool]:

@@ -120,7 +120,7 @@ async def list_galleries(call: Call) -> GalleryList:
     return GalleryList((await _session(call, call.sender.key)).galleries)
 
 
-@endpoint("GET", GALLERY, "enroll", "search", "monitor")
+@endpoint("GET", GALLERY, "enroll", "search", "monitor", "review")
 async def get_gallery(call: Call) -> GalleryFacts:
     """What the gallery takes."""
     await call.refresh_gallery()

@@ -1,9 +1,12 @@
 // Calls to the gateway.
 
-/** Fires "signedout" when the gateway no longer knows this sign-in. */
-export const sessionEvents = new EventTarget();
+/** Fires "signedout" when the gateway no longer knows this sign-in, and "back" when it answers again after a cut. */
+export const gatewayEvents = new EventTarget();
+let wasCut = false;
 
 const READ_TIMEOUT_MS = 60_000;
+const MOST_LISTS = 1000;
+const PASSING_ERRORS = ["unreachable", "timeout", "stale", "overloaded", "unavailable", "rate_limited"];
 // The gateway's errors are JSON, so a page with one of these statuses is a proxy's own.
 const PROXY_REFUSALS = {
   401: ["proxy", "a proxy in front of Faceleaf wants its own password; reload the page to give it"],
@@ -17,11 +20,26 @@ export class ApiError extends Error {
     this.status = status;
     this.code = code;
   }
+
+  /** Whether the same call may well succeed a little later. */
+  get mayPass() {
+    return PASSING_ERRORS.includes(this.code);
+  }
+}
+
+function given(values) {
+  return Object.entries(values).filter(([, value]) => value !== undefined && value !== null && value !== "");
 }
 
 export function withQuery(path, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== null && value !== "");
-  return given.length ? `${path}?${new URLSearchParams(given)}` : path;
+  return given(query).length ? `${path}?${new URLSearchParams(given(query))}` : path;
+}
+
+export function photoForm(photos, fields) {
+  const body = new FormData();
+  for (const [name, value] of given(fields)) body.append(name, value);
+  for (const photo of photos) body.append("photo", photo);
+  return body;
 }
 
 export async function call(method, url, body) {
@@ -36,8 +54,11 @@ export async function call(method, url, body) {
     response = await fetch(url, { method, headers, body, signal, cache: "no-store" });
     answer = response.status === 204 ? null : await response.json();
   } catch {
+    wasCut = true;
     throw new ApiError(response?.status ?? 0, ...(PROXY_REFUSALS[response?.status] ?? ["unreachable", ""]));
   }
+  if (wasCut) gatewayEvents.dispatchEvent(new Event("back"));
+  wasCut = false;
   if (response.ok) return answer;
   throw new ApiError(response.status, answer?.error?.code ?? "internal", answer?.error?.message ?? "");
 }
@@ -68,6 +89,11 @@ export class GalleryApi {
     if (refusal) throw new ApiError(400, refusal.code, refusal.message);
   }
 
+  /** Each watchlist's name and size. */
+  async lists() {
+    return (await this.get("/lists", { limit: MOST_LISTS })).lists;
+  }
+
   /** The first page of a person's faces, or null if the gallery has neither a face nor a watch of that name. */
   async findPerson(name, limit = 1) {
     try {
@@ -81,6 +107,6 @@ export class GalleryApi {
 }
 
 function noteSignOut(error) {
-  if (error.code === "unauthorized") sessionEvents.dispatchEvent(new Event("signedout"));
+  if (error.code === "unauthorized") gatewayEvents.dispatchEvent(new Event("signedout"));
   throw error;
 }

@@ -36,7 +36,17 @@ export function button(label, onclick, style = "plain") {
   return el(`button.button.${style}`, { type: "button", onclick }, label);
 }
 
-export function focusOn(element) {
+export function link(label, href, style = "plain") {
+  return el(`a.button.${style}`, { href }, label);
+}
+
+/** Gives a control a fuller name for screen readers, where several have the same text. */
+export function named(control, name) {
+  control.ariaLabel = name;
+  return control;
+}
+
+export function focusOn(element, options) {
   element.tabIndex = -1;
-  element.focus();
+  element.focus(options);
 }

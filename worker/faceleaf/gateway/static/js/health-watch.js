@@ -1,12 +1,16 @@
+import { checksOf, hasAlertingWorker, worst } from "./health-checks.js";
+
 const PAUSE_MS = 10_000;
 
 /** Reads a gallery's status again and again, until `signal` is aborted, and fires "change" each time. */
 export class HealthWatch extends EventTarget {
   status = null;
+  checks = []; // as `checksOf` gives them
   error = null; // why the status could not be read
   #api;
   #signal;
   #timer;
+  #round = 0; // an answer to an earlier round is dropped
 
   constructor(api, signal) {
     super();
@@ -18,17 +22,26 @@ export class HealthWatch extends EventTarget {
 
   /** "ok", "warn" or "fail". */
   get level() {
-    const levels = this.status?.problems.map((problem) => problem.level) ?? [];
-    return this.error || levels.includes("fail") ? "fail" : (levels[0] ?? "ok");
+    return this.error ? "fail" : worst([...this.checks, ...(this.status?.problems ?? [])].map(({ level }) => level));
+  }
+
+  /** The check that keeps every alert from being raised, if there is one. */
+  get blocker() {
+    return this.checks.find((check) => check.blocks);
   }
 
   async check() {
+    const round = ++this.#round;
+    let found;
     try {
-      [this.status, this.error] = [await this.#api.get("/status"), null];
+      const status = await this.#api.get("/status");
+      const lists = hasAlertingWorker(status) ? await this.#api.lists().catch(() => null) : null;
+      found = { status, checks: checksOf(status, lists), error: null };
     } catch (error) {
-      [this.status, this.error] = [null, error];
+      found = { status: null, checks: [], error };
     }
-    if (this.#signal.aborted) return;
+    if (this.#signal.aborted || round !== this.#round) return;
+    Object.assign(this, found);
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => this.check(), PAUSE_MS);
     this.dispatchEvent(new Event("change"));

@@ -1,11 +1,12 @@
 // The console's start: the sign-in page or the shell, as the session has it.
 
-import { call, sessionEvents } from "./api.js";
+import { call, gatewayEvents } from "./api.js";
 import { fill } from "./dom.js";
 import { chime } from "./parts/chime.js";
 import { closeDialogs } from "./parts/dialog.js";
 import { failure } from "./parts/states.js";
 import { clearToasts, toastError } from "./parts/toast.js";
+import { tabStorage } from "./place.js";
 import { signInScreen } from "./screens/sign-in.js";
 import { Shell } from "./shell.js";
 import { keepTimesCurrent } from "./words.js";
@@ -34,6 +35,7 @@ function showSignIn(reason) {
   shell = null;
   closeDialogs();
   clearToasts();
+  tabStorage.clear();
   document.title = "Sign in · Faceleaf";
   fill(app, signInScreen(enter, reason));
   app.querySelector("input").focus();
@@ -49,7 +51,7 @@ async function signOut() {
   showSignIn();
 }
 
-sessionEvents.addEventListener("signedout", () => {
+gatewayEvents.addEventListener("signedout", () => {
   if (!shell) return;
   showSignIn("Your sign-in has ended, so no alerts are shown. Sign in again to go on.");
   chime(); // whoever relies on the sound must learn that it has stopped

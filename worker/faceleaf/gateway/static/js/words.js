@@ -3,6 +3,7 @@
 import { el } from "./dom.js";
 
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 const DAY_AND_CLOCK = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const RELATIVE = new Intl.RelativeTimeFormat("en");
 const UNITS = [
@@ -24,13 +25,24 @@ const ERRORS = {
   overloaded: "Faceleaf is busy. Try again in a moment.",
   unavailable: "Part of Faceleaf is not working. Tell whoever looks after it.",
   setup: "Faceleaf is not set up for this. Tell whoever looks after it.",
+  proxy: "Something between this screen and Faceleaf refused. Reload the page, or tell whoever looks after it.",
+  not_found: "That is no longer there.",
   internal: "Something went wrong in Faceleaf.",
 };
+const REFUSED = "Faceleaf could not accept that. Check what you entered.";
 
-/** A plain sentence, then the gateway's own words for whoever is called to help. */
+/** A plain sentence, and then the gateway's own words for an engineer, if they say more. */
 export function explain(error) {
-  const plain = ERRORS[error.code];
-  return plain ? [plain, sentence(error.message)] : [sentence(error.message) || ERRORS.internal, ""];
+  const whole = sentence(error.message);
+  const plain = ERRORS[error.code] ?? (error.code ? sentence(plainPart(error.message)) || REFUSED : ERRORS.internal);
+  return [plain, plain === whole ? "" : whole];
+}
+
+/** The gateway's message up to the first clause that names a command or a field, which it sets in backticks. */
+export function plainPart(message) {
+  const clauses = message.split("; ");
+  const end = clauses.findIndex((clause) => clause.includes("`"));
+  return clauses.slice(0, end < 0 ? undefined : end).join("; ");
 }
 
 export function sentence(text) {
@@ -39,6 +51,12 @@ export function sentence(text) {
 
 export function count(number, one, many = `${one}s`) {
   return `${number.toLocaleString()} ${number === 1 ? one : many}`;
+}
+
+export function duration(seconds) {
+  const [unit, size] = UNITS.find(([, size]) => 1000 * seconds >= size) ?? ["second", 1000];
+  const style = { style: "unit", unit, unitDisplay: "long", maximumFractionDigits: 1 };
+  return ((1000 * seconds) / size).toLocaleString("en", style);
 }
 
 /** Not a percentage, which would be read as the chance that the match is right. */
@@ -57,6 +75,15 @@ export function matchRule(gallery) {
 export function fullTime(time) {
   const date = new Date(time);
   return Number.isNaN(date.getTime()) ? "An unknown time" : DAY_AND_CLOCK.format(date);
+}
+
+export function dayInWords(time) {
+  return DAY.format(time);
+}
+
+/** For the end of a ban. One that ends at midnight is told by its last day. */
+export function lastMoment(time) {
+  return new Date(time).setHours(0, 0, 0, 0) === time ? dayInWords(time - 1) : fullTime(time);
 }
 
 /** "Today, 14:05:09", or with its date. */

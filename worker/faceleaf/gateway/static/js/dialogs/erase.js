@@ -12,22 +12,22 @@ export async function erasePerson(view, person) {
   const title = () => ["Erase ", quoted(person), "?"];
   const preview = await readPreview(view, person, title());
   if (!preview) return null;
-  const { faces, watchlists, compared, similar } = preview;
-  const choice = faceChoice(
-    view,
-    similar.map(({ face, distance }) => ({ ...face, note: closeness(view.gallery, distance) })),
+  const { faces, watchlists, compared, similar, alerts } = preview;
+  const described = new Map(
+    similar.map(({ face, distance }) => [face.id, { ...face, note: closeness(view.gallery, distance) }]),
   );
+  const ids = [...described.keys()];
+  const choice = faceChoice(view, ids, (ids) => ids.map((id) => described.get(id)));
   const alsoSimilar = checkbox("Also erase the unnamed faces that look like them", {
     checked: true,
     onchange: (event) => (choice.element.hidden = !event.target.checked),
   });
-  const ids = similar.map(({ face }) => face.id);
   return ask({
     title: title(),
     body: [
       el(
         "p",
-        `This erases their ${count(faces, "stored face")} and hides their past alerts`,
+        `This erases their ${count(faces, "stored face")} and ${alerts === null ? "past alerts" : count(alerts, "alert")}`,
         watchlists.length > 0 && [", and takes them off ", joined(watchlists.map(quoted))],
         ". ",
         el("strong", "It cannot be undone."),

@@ -4,18 +4,14 @@ import { ApiError } from "../api.js";
 import { el, quoted } from "../dom.js";
 import { ask } from "../parts/dialog.js";
 import { faceChoice } from "../parts/face-choice.js";
-import { nameField } from "../parts/forms.js";
+import { nameField } from "../parts/suggestions.js";
 import { toast } from "../parts/toast.js";
 import { count } from "../words.js";
 import { confirmingPerson, spellPerson } from "./confirm.js";
 
-export function nameVisitor(view, { ids, faces }, suggested) {
+export function nameVisitor(view, { ids }, suggested) {
   const name = nameField(view, "Name", suggested);
-  const described = new Map(faces.map((face) => [face.id, face]));
-  const choice = faceChoice(
-    view,
-    ids.map((id) => described.get(id) ?? { id }),
-  );
+  const choice = faceChoice(view, ids, async (ids) => (await view.api.post("/search", { op: "get", ids })).faces);
   return ask({
     title: "Who is this?",
     body: [name.element, el("p.muted", "If the name is already in use, the faces join that person."), choice.element],

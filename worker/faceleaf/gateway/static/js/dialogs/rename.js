@@ -2,7 +2,7 @@
 
 import { el, quoted } from "../dom.js";
 import { ask } from "../parts/dialog.js";
-import { nameField } from "../parts/forms.js";
+import { nameField } from "../parts/suggestions.js";
 import { captioned, personPicture } from "../parts/pictures.js";
 import { toast } from "../parts/toast.js";
 import { count } from "../words.js";

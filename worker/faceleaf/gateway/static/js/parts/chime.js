@@ -1,21 +1,33 @@
-// The sound of a new alert, for those who turn it on.
+// The sound of a new alert, for those who turn it on. The browser remembers the choice.
 
+import { unlessRefused } from "../place.js";
+
+const SETTING = "sound";
+const START_MS = 500; // a sound device that is allowed to start has done so by then
+
+/** Fires "change" when `isChimeHeldBack` may have changed. */
+export const chimeEvents = new EventTarget();
 let audio = null;
+let isStarting = false;
 let quietUntil = 0; // a burst of alerts rings once
 
 export function isChimeOn() {
   return audio !== null;
 }
 
-/** Browsers allow sound only after a click or key press, so the choice does not outlast the page. */
-export function setChime(on) {
-  audio?.close();
-  audio = on ? new AudioContext() : null;
+/** After a reload, a browser may allow no sound until the next click or key press. */
+export function isChimeHeldBack() {
+  return !isStarting && audio?.state === "suspended" && !navigator.userActivation?.hasBeenActive;
+}
+
+export function setChime(isOn) {
+  unlessRefused(() => (isOn ? localStorage.setItem(SETTING, "on") : localStorage.removeItem(SETTING)));
+  openAudio(isOn);
   chime();
 }
 
 export function chime() {
-  if (!audio || performance.now() < quietUntil) return;
+  if (!audio || isChimeHeldBack() || performance.now() < quietUntil) return;
   quietUntil = performance.now() + 1000;
   [660, 880].forEach((frequency, place) => {
     const start = audio.currentTime + 0.18 * place;
@@ -26,4 +38,21 @@ export function chime() {
     tone.start(start);
     tone.stop(start + 0.5);
   });
+}
+
+function openAudio(isOn) {
+  audio?.close();
+  audio = isOn ? new AudioContext() : null;
+  const tell = () => {
+    isStarting = false;
+    chimeEvents.dispatchEvent(new Event("change"));
+  };
+  isStarting = true;
+  audio?.addEventListener("statechange", tell);
+  setTimeout(tell, START_MS);
+}
+
+if (unlessRefused(() => localStorage.getItem(SETTING))) openAudio(true);
+for (const type of ["click", "keydown"]) {
+  addEventListener(type, () => audio?.resume().catch(() => {})); // it fails if that very click turns the sound off
 }

@@ -4,8 +4,6 @@ import { el, fill } from "../dom.js";
 import { failure } from "./states.js";
 
 const TYPING_PAUSE_MS = 300;
-const SUGGESTIONS = 10;
-let lists = 0;
 
 export function field(label, control, ...rest) {
   return el("label.field", el("span", label), control, rest);
@@ -33,18 +31,33 @@ export function checkbox(label, attributes) {
   return { input, element: el("label.check", input, el("span", label)) };
 }
 
-/** Gives the input a list of suggestions. Put `element` beside it, and call `offer` with the texts. */
-export function suggestionsFor(input) {
-  const element = el("datalist", { id: `suggestions-${++lists}` });
-  input.setAttribute("list", element.id);
+/** Tick boxes under one name. `options` are [value, label] pairs, and `read()` gives the ticked values. */
+export function checkboxes(legend, options, ticked) {
+  const boxes = options.map(([value, label]) => checkbox(label, { value, checked: ticked.includes(value) }));
   return {
-    element,
-    offer: (texts) =>
-      fill(
-        element,
-        texts.map((value) => el("option", { value })),
+    element: group(
+      legend,
+      el(
+        "div.choices",
+        boxes.map((box) => box.element),
       ),
+    ),
+    read: () => boxes.filter(({ input }) => input.checked).map(({ input }) => input.value),
   };
+}
+
+export function group(legend, ...controls) {
+  return el("fieldset.group", el("legend", legend), controls);
+}
+
+/** The day of `time` on this computer's calendar, as a date field has it. */
+export function dayOf(time) {
+  return new Date(time - 60_000 * new Date(time).getTimezoneOffset()).toISOString().slice(0, "YYYY-MM-DD".length);
+}
+
+/** The midnight that ends this day, which is not always 24 hours after its start. */
+export function endOfDay(day) {
+  return new Date(`${day}T00:00`).setHours(24);
 }
 
 export function afterTyping(input, react) {
@@ -55,24 +68,16 @@ export function afterTyping(input, react) {
   });
 }
 
-/** A field for a person's name. It suggests known names, so that a second spelling does not make a second person. */
-export function nameField(view, label, value) {
-  const input = requiredInput({ value });
-  const suggestions = suggestionsFor(input);
-  // A stored name may start or end with a space, so the one that was filled in is kept as it is.
-  const read = () => (input.value === value ? value : input.value.trim());
-  afterTyping(input, async () => {
-    if (!view.can("manage") || !read()) return;
-    const found = await view.api.get("/people", { query: read(), limit: SUGGESTIONS }).catch(() => ({ people: [] }));
-    suggestions.offer(found.people.map(({ person }) => person));
-  });
-  return { input, read, element: field(label, input, suggestions.element) };
-}
-
 /** A form that runs `submit` once at a time, and shows its error above `buttons`. */
 export function form(submit, fields, buttons) {
   const problem = el("div.problem");
-  const element = el("form.stack", { onsubmit }, fields, problem, el("div.buttons", buttons));
+  const element = el(
+    "form.stack",
+    { onsubmit, oninput: () => fill(problem) },
+    fields,
+    problem,
+    el("div.buttons", buttons),
+  );
 
   async function onsubmit(event) {
     event.preventDefault();
@@ -82,7 +87,7 @@ export function form(submit, fields, buttons) {
     try {
       await submit();
     } catch (error) {
-      fill(problem, failure(error));
+      fill(problem, failure(error)).scrollIntoView({ block: "center" });
     } finally {
       element.ariaBusy = null;
     }

@@ -2,21 +2,21 @@
 
 import { el } from "../dom.js";
 import { icon } from "./icons.js";
-import { empty } from "./states.js";
+import { forEngineers, notice } from "./states.js";
 
-export function photoPicker(view, { multiple, take }) {
-  const offer = (files) => files.length && take([...files].slice(0, multiple ? undefined : 1));
+export function photoPicker(view, take) {
+  const offer = (files) => files.length && take([...files]);
   const onchange = () => {
     offer(input.files);
     input.value = ""; // so that the same photo can be chosen again
   };
-  const input = el("input.unseen", { type: "file", accept: "image/*,.heic,.heif", multiple, onchange });
+  const input = el("input.unseen", { type: "file", accept: "image/*,.heic,.heif", multiple: true, onchange });
   const zone = el(
     "label.drop-zone",
     input,
     icon("photo"),
-    el("strong", multiple ? "Choose photos" : "Choose a photo"),
-    el("span.muted.pointer-only", `or drop or paste ${multiple ? "them" : "it"} here`),
+    el("strong", "Choose photos"),
+    el("span.muted.pointer-only", "or drop or paste them here"),
   );
   const listeners = {
     dragover: () => zone.classList.add("ready"),
@@ -49,6 +49,6 @@ export function previewOf(file, alt) {
 export function photosAreOff(view) {
   const cause = view.session.photos
     ? "Its faces come from another face model than the one that reads photos here."
-    : "Whoever looks after Faceleaf can turn them on, by installing its “vision” extra on the gateway.";
-  return empty("Photos cannot be used with this gallery", cause);
+    : "The gateway lacks the “vision” extra.";
+  return notice("info", el("p", "Photos cannot be used with this gallery."), forEngineers(el("p", cause)));
 }

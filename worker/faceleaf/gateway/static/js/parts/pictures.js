@@ -1,5 +1,6 @@
 // Stored pictures. Each function gives null in a gallery that keeps none, and the layouts close the gap.
 
+import { gatewayEvents } from "../api.js";
 import { el } from "../dom.js";
 import { icon } from "./icons.js";
 
@@ -22,11 +23,19 @@ export function captioned(picture, caption) {
 /** Lazy, since each view is a request and a line in the audit log. */
 function picture(view, path, query, alt) {
   if (!view.gallery.thumbnails) return null;
-  const onerror = () => {
-    frame.title = "No picture";
-    image.remove();
+  const mark = (isMissing) => () => {
+    image.hidden = isMissing;
+    frame.title = isMissing ? "No picture" : "";
   };
-  const image = el("img", { loading: "lazy", alt, onerror, src: view.api.url(path, query) });
+  const src = view.api.url(path, query);
+  const image = el("img", { loading: "lazy", alt, onerror: mark(true), onload: mark(false), src });
   const frame = el("span.picture", icon("person"), image);
   return frame;
 }
+
+// A picture that failed during a network cut may well exist.
+gatewayEvents.addEventListener("back", () => {
+  for (const image of document.querySelectorAll(".picture img[hidden]")) {
+    Object.assign(image, { hidden: false, src: image.src });
+  }
+});

@@ -3,6 +3,8 @@
 import { button, el, fill } from "../dom.js";
 import { explain } from "../words.js";
 
+const RETRY_MS = 3000;
+
 export function loading(text = "Loading…") {
   return el("div.state.loading", { role: "status" }, el("span.spinner"), text);
 }
@@ -11,10 +13,24 @@ export function empty(title, hint, action) {
   return el("div.state", el("p.state-title", title), hint && el("p", hint), action);
 }
 
+/** After an error that may pass, `retry` is also called unasked, for as long as the notice is on the page. */
 export function failure(error, retry) {
   const [plain, detail] = explain(error);
-  const text = el("div", el("p", el("strong", plain)), detail !== "" && el("p.small", detail));
-  return el("div.notice.fail", { role: "alert" }, text, retry && button("Try again", retry));
+  const willRetry = Boolean(retry && error.mayPass);
+  const text = el(
+    "div",
+    el("p", el("strong", plain)),
+    willRetry && el("p", "This screen keeps trying."),
+    detail !== "" && forEngineers(el("p", detail)),
+  );
+  const element = el("div.notice.fail", { role: "alert" }, text, retry && button("Try again", () => retry()));
+  if (willRetry) setTimeout(() => element.isConnected && retry(), RETRY_MS);
+  return element;
+}
+
+/** Folds away what only whoever looks after Faceleaf can use. */
+export function forEngineers(...content) {
+  return el("details.engineers", el("summary", "Technical details"), el("div.stack", content));
 }
 
 /** `level` is "ok", "warn", "fail" or "info". */

@@ -1,75 +1,112 @@
-// Alerts as they come, above their history.
+// The inbox that all operators share, and the alerts that have been handled.
 
 import { button, el, fill } from "../dom.js";
-import { alertCard } from "../parts/alert-card.js";
+import { alertList } from "../parts/alert-list.js";
 import { isChimeOn, setChime } from "../parts/chime.js";
-import { filters, isFiltered, periodFilter, sinceOf, textFilter } from "../parts/filters.js";
+import { cameraFilter, choiceFilter, filters, periodFilter, periodOf, textFilter } from "../parts/filters.js";
 import { checkbox } from "../parts/forms.js";
-import { heading } from "../parts/labels.js";
-import { PagedList } from "../parts/paged-list.js";
+import { heading, tabs } from "../parts/labels.js";
 import { empty, notice } from "../parts/states.js";
+import { didYouMean, listFinder, peopleFinder } from "../parts/suggestions.js";
+import { toastError } from "../parts/toast.js";
+import { giveVerdict } from "../parts/verdicts.js";
+import { count } from "../words.js";
 
-const PAGE = 30;
-const MOST_ADDED = 200; // then the list starts again, so that a page left open does not grow for ever
 const STATES = { connecting: "Connecting…", live: "Live", lost: "Not connected" };
+const VERDICTS = [
+  ["", "Any"],
+  ["right", "Confirmed"],
+  ["wrong", "Someone else"],
+  ["seen", "Only seen"],
+];
 
 export function alertsScreen(view) {
-  const { feed, signal } = view;
-  const { person, watchlist, camera } = view.query;
-  const wanted = { person, watchlist, camera, since: sinceOf(view.query) };
-  const markIfNew = (card) => (card.classList.toggle("new", feed.unseen.has(card.dataset.alert)), card);
-  const list = new PagedList({
-    async read(cursor) {
-      await feed.started;
-      const page = await view.api.get("/alerts", { ...wanted, cursor, limit: PAGE });
-      return { items: page.alerts, cursor: page.cursor };
+  const { feed, health, query, signal } = view;
+  const isInbox = query.show !== "all";
+  const { person, watchlist, camera, rule } = query;
+  const wanted = { person, watchlist, camera, rule, verdict: isInbox ? "none" : query.verdict, ...periodOf(query) };
+  const everything = view.link("alerts", { ...query, show: "all" });
+  const filter = filters(
+    view,
+    periodFilter(view),
+    textFilter(view, "person", "Person", peopleFinder(view)),
+    cameraFilter(view),
+    textFilter(view, "watchlist", "Watchlist", listFinder(view)),
+    rule && textFilter(view, "rule", "Rule"),
+    !isInbox && choiceFilter(view, "verdict", "Marked as", VERDICTS),
+  );
+
+  const found = el("span.muted.end");
+  let unhandled = []; // on this page
+  const markPage = button("Mark this page as seen", () => markAsSeen(view, unhandled, markPage));
+  markPage.hidden = true;
+  const list = alertList(view, wanted, {
+    onDrawn({ items, total }) {
+      unhandled = items.flat().filter((alert) => !alert.verdict);
+      markPage.hidden = unhandled.length < 2;
+      fill(found, total > 0 && (filter.isSet || !isInbox) && count(total, "alert"));
     },
-    keyOf: (alert) => alert.alert_id,
-    row: (alert) => markIfNew(alertCard(view, alert)),
-    whenEmpty: () =>
-      isFiltered(view)
-        ? empty("No alerts match", "Names must be typed in full, with their capitals.")
-        : empty("No alerts", "When a camera sees someone who is on a watchlist, it shows here at once."),
+    whenEmpty() {
+      const seeAll = isInbox && el("a.button.plain", { href: everything }, "Look among all alerts");
+      if (filter.isSet) return empty("No alerts match", ["Try fewer filters.", didYouMean(view, "alerts")], seeAll);
+      const hint = "When a camera sees someone who is on a watchlist, it shows here at once.";
+      return empty(isInbox ? "Nothing to handle" : "No alerts", hint, seeAll);
+    },
   });
 
-  let added = 0;
-  function add({ detail: alert }) {
-    if (!fits(alert, wanted)) return;
-    list.putFirst(alert);
-    if (++added % MOST_ADDED === 0) list.restart({ keepRows: true });
-  }
-
-  const state = el("span.live", { role: "status" });
-  const markSeen = button("Mark all as seen", () => feed.markSeen());
+  const [state, waiting, doubt] = [el("span.live", { role: "status" }), el("span.size"), el("div")];
   function drawState() {
     state.dataset.state = feed.state;
     if (state.textContent !== STATES[feed.state]) fill(state, STATES[feed.state]);
-    markSeen.hidden = !feed.unseen.size;
-    list.element.querySelectorAll(".alert.new").forEach(markIfNew);
+    fill(waiting, feed.unhandled?.toLocaleString());
+    // A failure has the red bar already.
+    const cause = health?.blocker?.level === "warn" ? health.blocker.text : "";
+    if (doubt.dataset.shown === cause) return;
+    doubt.dataset.shown = cause;
+    fill(doubt, cause !== "" && notice("warn", el("strong", "No alert can arrive. "), cause));
   }
-
-  feed.addEventListener("alert", add, { signal });
-  feed.addEventListener("outdated", () => list.restart({ keepRows: true }), { signal });
-  feed.addEventListener("change", drawState, { signal });
+  for (const source of [feed, health]) source?.addEventListener("change", drawState, { signal });
   drawState();
 
   const sound = checkbox("Sound", { checked: isChimeOn(), onchange: (event) => setChime(event.target.checked) });
   return [
-    heading("Alerts", "A match can be wrong. Check for yourself before you act.", markSeen, sound.element, state),
-    view.gallery.max_distance === null &&
-      notice("warn", "This gallery has no limit for a match, so it raises no alerts until one is set."),
-    filters(
-      view,
-      textFilter(view, "person", "Person"),
-      textFilter(view, "watchlist", "Watchlist"),
-      textFilter(view, "camera", "Camera"),
-      periodFilter(view),
+    heading(
+      "Alerts",
+      el("span.wide-only", "A match can be wrong. Compare the faces before you act."),
+      sound.element,
+      state,
+    ),
+    doubt,
+    el(
+      "div.toolbar",
+      tabs("Alerts to show", [
+        [["To handle ", waiting], view.link("alerts", { ...query, show: null, verdict: null }), isInbox],
+        ["All alerts", everything, !isInbox],
+      ]),
+      filter.element,
+      found,
     ),
     list.element,
+    el("div.buttons", markPage),
+    el(
+      "p.muted.small.pointer-only",
+      "Keys: ",
+      keys("J"),
+      " and ",
+      keys("K"),
+      " choose an alert, ",
+      keys("E"),
+      " enlarges it, and the letter on a button presses it.",
+    ),
   ];
 }
 
-function fits({ match, sighting }, wanted) {
-  const actual = { person: match?.person, watchlist: match?.tags?.watchlist, camera: sighting.camera };
-  return Object.entries(actual).every(([name, value]) => !wanted[name] || wanted[name].normalize() === value);
+function keys(letter) {
+  return el("kbd", letter);
+}
+
+async function markAsSeen(view, alerts, control) {
+  control.disabled = true;
+  await giveVerdict(view, alerts, "seen").catch((error) => toastError(error, "Not all alerts were marked."));
+  control.disabled = false;
 }

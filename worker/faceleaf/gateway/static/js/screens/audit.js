@@ -1,10 +1,11 @@
 // Which key did what, and when.
 
 import { button, el, joined, quoted } from "../dom.js";
-import { choiceFilter, filters, isFiltered, periodFilter, sinceOf, textFilter } from "../parts/filters.js";
+import { choiceFilter, filters, periodFilter, periodOf, textFilter } from "../parts/filters.js";
 import { checkbox } from "../parts/forms.js";
 import { heading } from "../parts/labels.js";
-import { empty } from "../parts/states.js";
+import { empty, forEngineers } from "../parts/states.js";
+import { didYouMean, peopleFinder } from "../parts/suggestions.js";
 import { pagedTable } from "../parts/table.js";
 import { count, when } from "../words.js";
 
@@ -26,8 +27,8 @@ const ACTIONS = {
   group: "Grouped unknown visitors",
   view_alerts: "Viewed alerts",
   verdict: "Marked an alert",
-  view_exclusions: "Viewed exclusions",
-  forget: "Removed an exclusion",
+  view_exclusions: "Viewed look-alikes",
+  forget: "Removed a look-alike",
   view_people: "Viewed the list of people",
   view_person: "Viewed a person",
   view_faces: "Viewed faces",
@@ -52,13 +53,23 @@ const ATTEMPTS = {
   delete: "deleting faces",
   erase: "erasing",
 };
+const PLAIN_DETAILS = ["camera", "from", "photo", "photos", "rule", "to", "verdict", "verified", "watchlist"];
 const UNCONFIRMED = ["timeout", "stale", "unavailable"]; // after these errors a change may still take effect
 
 export function auditScreen(view) {
   const { key, action, person } = view.query;
   const pictures = Boolean(view.query.pictures) || action === "view_picture";
-  const wanted = { key, action, person, pictures, since: sinceOf(view.query) };
+  const wanted = { key, action, person, pictures, ...periodOf(view.query) };
+  const filter = filters(
+    view,
+    periodFilter(view),
+    textFilter(view, "person", "Person", peopleFinder(view)),
+    textFilter(view, "key", "Key"),
+    choiceFilter(view, "action", "Did", [["", "Anything"], ...Object.entries(ACTIONS)]),
+    checkbox("Include views of pictures", { name: "pictures", checked: pictures }).element,
+  );
   const list = pagedTable(["When", "Key", "Did", "Concerning"], {
+    place: view.place,
     async read(cursor) {
       const page = await view.api.get("/audit", { ...wanted, cursor, limit: PAGE });
       return { items: page.records, cursor: page.cursor };
@@ -70,22 +81,14 @@ export function auditScreen(view) {
       subjects(record),
     ],
     whenEmpty: () =>
-      isFiltered(view) ? empty("No records match", "Names must be typed in full.") : empty("No records yet"),
+      filter.isSet
+        ? empty("No records match", ["Try fewer filters.", didYouMean(view, "audit")])
+        : empty("No records yet"),
   });
+  const refresh = button("Refresh", () => list.restart());
   return [
-    heading(
-      "Audit log",
-      "Who searched, viewed, changed or erased what, newest first.",
-      button("Refresh", () => list.restart()),
-    ),
-    filters(
-      view,
-      textFilter(view, "person", "Person"),
-      textFilter(view, "key", "Key"),
-      choiceFilter(view, "action", "Did", [["", "Anything"], ...Object.entries(ACTIONS)]),
-      periodFilter(view),
-      checkbox("Include views of pictures", { name: "pictures", checked: pictures }).element,
-    ),
+    heading("Audit log", "Who searched, viewed, changed or erased what, newest first.", refresh),
+    el("div.toolbar", filter.element),
     list.element,
   ];
 }
@@ -100,8 +103,14 @@ function did({ action, outcome, detail }) {
 }
 
 function details(detail) {
-  const pairs = Object.entries(detail).map(([name, value]) => [`${name.replaceAll("_", " ")}: `, quoted(value)]);
-  return pairs.length > 0 && el("p.muted.small", joined(pairs, " · "));
+  const pairs = (isWanted) =>
+    Object.entries(detail)
+      .filter(([name]) => PLAIN_DETAILS.includes(name) === isWanted)
+      .map(([name, value]) => [`${name.replaceAll("_", " ")}: `, quoted(value)]);
+  return [
+    pairs(true).length > 0 && el("p.muted.small", joined(pairs(true), " · ")),
+    pairs(false).length > 0 && forEngineers(el("p", joined(pairs(false), " · "))),
+  ];
 }
 
 function subjects({ people = [], ids = [] }) {

@@ -1,39 +1,53 @@
 // Adding a person, or more photos of one.
 
-import { ApiError } from "../api.js";
+import { ApiError, photoForm } from "../api.js";
 import { confirmingPerson, spellPerson } from "../dialogs/confirm.js";
 import { button, el, fill, focusOn, quoted } from "../dom.js";
 import { ask } from "../parts/dialog.js";
-import { form, nameField, submitButton } from "../parts/forms.js";
+import { form, submitButton } from "../parts/forms.js";
 import { icon } from "../parts/icons.js";
 import { heading, personName } from "../parts/labels.js";
 import { photoPicker, photosAreOff, previewOf, sizeProblem } from "../parts/photo-picker.js";
 import { personPicture } from "../parts/pictures.js";
 import { notice } from "../parts/states.js";
-import { count } from "../words.js";
+import { nameField } from "../parts/suggestions.js";
+import { toast, toastError } from "../parts/toast.js";
+import { count, plainPart } from "../words.js";
 
 export function enrollScreen(view) {
   const title = heading("Add a person", "Three to five clear photos of one person, alone, work best.");
   if (!view.gallery.photos) return [title, photosAreOff(view)];
+  // The form outlasts the screen while it has photos, or a result that nobody has seen.
+  const key = `enrolment of ${view.query.name ?? ""}`;
+  const draft = view.memory.get(key) ?? enrolmentForm(view);
+  view.memory.set(key, draft);
+  view.signal.addEventListener("abort", () => draft.hasPhotos() || view.memory.delete(key));
+  fill(draft.picker, photoPicker(view, draft.take));
+  return [title, draft.outcome, draft.element];
+}
+
+function enrolmentForm(view) {
   const name = nameField(view, "Name", view.query.name);
   const chosen = new Map(); // file -> its row
-  const rows = el("ul.chosen-photos");
-  const outcome = el("div", { "aria-live": "polite" });
+  const [picker, rows, outcome] = [el("div"), el("ul.chosen-photos"), el("div", { "aria-live": "polite" })];
+
+  function remove(file) {
+    chosen.get(file)?.remove();
+    chosen.delete(file);
+  }
 
   function take(files) {
-    fill(outcome);
     for (const file of files) {
-      const remove = () => {
-        chosen.get(file).remove();
-        chosen.delete(file);
+      const row = photoRow(view, file, () => {
+        remove(file);
         focusOn(rows);
-      };
-      chosen.set(file, photoRow(view, file, remove));
-      rows.append(chosen.get(file));
+      });
+      chosen.set(file, row);
+      rows.append(row);
     }
   }
 
-  async function submit() {
+  async function add() {
     const [typed, files] = [name.read(), [...chosen.keys()]];
     fill(outcome);
     checkPhotos(view, files);
@@ -42,14 +56,28 @@ export function enrollScreen(view) {
     const result = await enroll(view, person, files);
     if (!result) return;
     fill(outcome, report(view, result, files, outcome));
+    if (!outcome.isConnected) toast(summaryOf(view, result), { style: stored(result) ? "plain" : "urgent" });
     if (!stored(result)) return;
-    chosen.clear();
-    fill(rows);
-    name.input.value = ""; // or the next person's photos would go under this name
+    files.forEach(remove);
+    // Or the next person's photos would go under this name. Photos or a name that came meanwhile stay.
+    if (!chosen.size && name.read() === typed) name.input.value = "";
   }
 
-  const fields = [name.element, photoPicker(view, { multiple: true, take }), rows];
-  return [title, outcome, el("div.card.narrow", form(submit, fields, submitButton("Add")))];
+  async function submit() {
+    const askFirst = (event) => event.preventDefault(); // closing the page would end the upload
+    addEventListener("beforeunload", askFirst);
+    try {
+      await add();
+    } catch (error) {
+      if (!outcome.isConnected) toastError(error, "The photos were not added.");
+      throw error;
+    } finally {
+      removeEventListener("beforeunload", askFirst);
+    }
+  }
+
+  const element = el("div.card.narrow", form(submit, [name.element, picker, rows], submitButton("Add")));
+  return { element, picker, outcome, take, hasPhotos: () => chosen.size > 0 };
 }
 
 function photoRow(view, file, remove) {
@@ -86,14 +114,12 @@ async function isMeant(view, person) {
 }
 
 function enroll(view, person, files, readmit = false) {
-  const body = new FormData();
-  body.append("person", person);
-  if (readmit) body.append("readmit", "true");
-  for (const file of files) body.append("photo", file);
-  return confirmingPerson((confirm) => {
-    if (confirm) body.set("confirm", "true");
-    return view.api.post("/enroll", body);
-  });
+  return confirmingPerson((confirm) => view.api.post("/enroll", photoForm(files, { person, readmit, confirm })));
+}
+
+function summaryOf(view, result) {
+  if (!stored(result)) return "No photo was added.";
+  return [`${count(result.new + result.changed, "photo")} added for `, personName(view, result.person), "."];
 }
 
 function stored(result) {
@@ -101,7 +127,6 @@ function stored(result) {
 }
 
 function report(view, result, files, outcome) {
-  const added = result.new + result.changed;
   const readmit = () =>
     ask({
       title: "Bring back erased photos?",
@@ -116,18 +141,15 @@ function report(view, result, files, outcome) {
         if (again) fill(outcome, report(view, again, files, outcome));
       },
     });
-  const summary = stored(result)
-    ? [`${count(added, "photo")} added for `, personName(view, result.person), "."]
-    : "No photo was added.";
   return notice(
     stored(result) === files.length ? "ok" : stored(result) ? "warn" : "fail",
-    el("p", el("strong", summary)),
+    el("p", el("strong", summaryOf(view, result))),
     result.unchanged > 0 && el("p", `${count(result.unchanged, "photo was", "photos were")} there already.`),
     result.erased > 0 && el("p", `${count(result.erased, "photo was", "photos were")} erased earlier, and kept out.`),
     result.notes.length > 0 &&
       el(
         "ul.bullets",
-        result.notes.map((note) => el("li", quoted(note))),
+        result.notes.map((note) => el("li", quoted(plainPart(note) || note))),
       ),
     result.erased > 0 && view.can("manage") && button("Bring them back…", readmit),
   );

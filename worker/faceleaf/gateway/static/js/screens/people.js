@@ -1,6 +1,6 @@
 // Finding a person by name.
 
-import { el, quoted } from "../dom.js";
+import { el, fill, link, quoted } from "../dom.js";
 import { afterTyping, field, textInput } from "../parts/forms.js";
 import { heading, watchlistTags } from "../parts/labels.js";
 import { PagedList } from "../parts/paged-list.js";
@@ -8,54 +8,58 @@ import { personPicture } from "../parts/pictures.js";
 import { empty } from "../parts/states.js";
 import { count } from "../words.js";
 
-const PAGE = 60;
+const PAGE = 36;
 
 export function peopleScreen(view) {
-  const input = textInput({ type: "search", value: view.query.prefix, placeholder: "Any word of a name" });
-  const typed = () => input.value.trimStart();
-  const partial = el(
-    "p.muted",
-    { hidden: true },
-    "These are only some of the people. Type more of a name to find one.",
-  );
-  const list = new PagedList({
-    rows: el("ul.tiles"),
-    async read(cursor) {
-      const prefix = typed();
-      const page = await view.api.get("/people", { query: prefix, limit: PAGE, cursor });
-      if (prefix === typed()) partial.hidden = !page.cursor;
-      return { items: page.people, cursor: page.cursor };
-    },
-    keyOf: ({ person }) => person,
-    row: ({ person, faces, watchlists }) => personTile(view, person, watchlists, count(faces, "face")),
-    whenEmpty: () =>
-      typed()
-        ? empty(["No name starts with “", quoted(typed()), "”"], "Check the spelling, or try fewer letters.")
-        : empty("Nobody is here yet", "Add a person from photos, or give a name to an unknown visitor."),
-  });
-  afterTyping(input, () => {
-    view.remember({ prefix: typed() });
-    list.restart({ keepRows: true });
-  });
+  const add = view.gallery.photos && link("Add a person", view.link("enroll"));
   return [
-    heading("People", "Everyone who has a name in this gallery."),
-    el("div.finder", { role: "search" }, field("Find a person", input)),
-    partial,
-    list.element,
+    heading("People", "Everyone who has a name in this gallery, from A to Z.", add),
+    nameList(view, {
+      async read(options) {
+        const page = await view.api.get("/people", options);
+        return { ...page, items: page.people };
+      },
+      row: ({ person, faces, watchlists }) => personTile(view, person, watchlists, count(faces, "face")),
+      whenEmpty: () => empty("Nobody is here yet", "Add a person from photos, or give a name to an unknown visitor."),
+    }),
   ];
 }
 
-export function personTile(view, name, watchlists, note) {
+/** A field that finds by any word of a name, the number found, and a page of tiles. */
+export function nameList(view, { read, row, whenEmpty }) {
+  const input = textInput({ type: "search", value: view.query.find, placeholder: "First name or surname" });
+  const typed = () => input.value.trim();
+  const size = el("p.muted", { role: "status" });
+  const list = new PagedList({
+    place: view.place,
+    rows: el("ul.tiles"),
+    read: (cursor) => read({ query: typed(), limit: PAGE, cursor }),
+    keyOf: (entry) => JSON.stringify(entry),
+    row,
+    onDrawn: ({ total }) => fill(size, total > 0 && [count(total, "person", "people"), typed() && " found"]),
+    whenEmpty: () =>
+      typed()
+        ? empty(["Nobody here is called “", quoted(typed()), "”"], "Check the spelling, or try fewer letters.")
+        : whenEmpty(),
+  });
+  afterTyping(input, () => {
+    view.remember({ ...view.query, find: typed() });
+    list.restart();
+  });
+  return [el("div.finder", { role: "search" }, field("Find a person", input), size), list.element];
+}
+
+export function personTile(view, name, watchlists, note, href = view.link("person", { name })) {
   return el(
     "li",
     el(
       "a.card.tile",
-      { href: view.link("person", { name }) },
+      { href },
       personPicture(view, name),
       el(
         "div.grow",
         el("strong", quoted(name)),
-        el("div.title-row", note && el("span.muted", note), watchlistTags(watchlists)),
+        el("div.title-row", note && el("span.muted.small", note), watchlistTags(watchlists)),
       ),
     ),
   );
