@@ -42,6 +42,7 @@ use_venv() {
         cp "$root/pyproject.toml" "$installed"
         # The tests' install serves the demo too.
         cp "$root/pyproject.toml" "$venv/installed-gateway.toml"
+        case ${1-} in *vision,gateway) cp "$root/pyproject.toml" "$venv/installed-vision,gateway.toml" ;; esac
     fi
     # Modules are compiled when first imported. Without keeping that, every worker would take seconds longer to start.
     unset PYTHONDONTWRITEBYTECODE

@@ -65,7 +65,7 @@ class Environment:
             printed = run("sh", "-ec", "".join(suggested).replace(" --watch", ""), **options)
             if shown := re.search(r"Address +http://(\S+)/\s+Key +(\S+)", "".join(lines)):
                 with closing(HTTPConnection(shown[1], timeout=60)) as gateway:
-                    for path in ("/v1/galleries/faces/people?limit=1", "/"):
+                    for path in ("/v1/galleries/faces/people?limit=1", "/v1/galleries/campus/alerts", "/"):
                         gateway.request("GET", path, headers={"Authorization": f"Bearer {shown[2]}"})
                         printed += gateway.getresponse().read().decode()
             demo.send_signal(signal.SIGINT)

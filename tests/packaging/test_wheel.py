@@ -21,7 +21,7 @@ def test_the_demo_runs_from_a_wheel_in_an_empty_environment(tmp_path):
     assert "doctor" in run(environment.bin / "faceleaf", "--help", cwd=tmp_path, env=environment.variables)
     environment.install(f"{wheel}[gateway]")
     printed = environment.run_demo()
-    assert '{"people":[{"person":' in printed and "<html" in printed
+    assert '{"people":[{"person":' in printed and "<html" in printed and "back-door-stranger" in printed
     assert float(re.search(r"Recall +([\d.]+)", printed)[1]) > 0.95
     assert re.search(r"query +.*distance", printed), printed
     assert "Faces    1,200" in printed

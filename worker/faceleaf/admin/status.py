@@ -47,8 +47,10 @@ def count_waiting_sightings(cluster: Cluster, store: Store) -> int | None:
     head, name = store.head(), Topics(store.gallery).sightings
     try:
         topic = cluster.topic(name)
-        committed = [cluster.committed(group_of(fleet, name), topic) for fleet in {head.fleet, head.earlier_fleet}]
         starts, recent = cluster.starts(topic), cluster.first_since(topic, int(1000 * (time.time() - OVERDUE_SECONDS)))
+        if starts == recent:
+            return 0
+        committed = [cluster.committed(group_of(fleet, name), topic) for fleet in {head.fleet, head.earlier_fleet}]
         waiting = {
             partition: range(max(start, *(offsets.get(partition, 0) for offsets in committed)), recent[partition])
             for partition, start in starts.items()

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
 
 from faceleaf.admin.status import Status
 from faceleaf.client import Client
 from faceleaf.demo.faces import Faces
+from faceleaf.demo.narration import Narrator
 from faceleaf.demo.stage import LONGEST_WAIT_SECONDS, Stage
 from faceleaf.errors import Unavailable
 from faceleaf.protocol.replies import Reply
@@ -15,6 +15,7 @@ from faceleaf.store.rebuild_trigger import DUE_AFTER_REST
 
 _FIRST_SHARE = 0.75  # the rest is more than the default rebuild fraction of this
 _LOOK_EVERY = 50  # searches
+_STORING = "the worker to store the faces"
 
 
 @dataclass(frozen=True)
@@ -31,36 +32,46 @@ class Run:
     batched_a_second: float
 
 
-def run(stage: Stage, gallery: Faces, queries: Faces, say: Callable[[str], None]) -> Run:
+def run(stage: Stage, gallery: Faces, queries: Faces, narrator: Narrator) -> Run:
     """A face's id is its row in `gallery`."""
-    stage.wait_until(lambda status: any(worker.ready for worker in status.workers), "the worker")
+
+    def is_built(status: Status) -> bool:
+        narrator.waiting_for = (awaited := awaited_of_index(status)) or "the worker to load the new index"
+        return awaited is None
+
+    total = len(gallery.people)
+    first = int(total * _FIRST_SHARE)
     with Client(settings=stage.settings, timeout=60) as client:
-        client.describe()
-        total = len(gallery.people)
-        first = int(total * _FIRST_SHARE)
-        say(f"Streaming {first:,} faces through Kafka, and waiting for their index")
-        seconds = _stream(client, gallery, range(first))
-        built = stage.wait_until(_is_built, "the first index").generation
-        stage.wait_until(lambda _: client.describe().generation == built, "the worker to load the index")
+        with narrator.step(f"Streaming {first:,} faces through Kafka, and waiting for their index", _STORING):
+            client.describe()
+            seconds = _stream(client, gallery, range(first))
+            built = stage.wait_until(is_built, "the first index").generation
+            stage.wait_until(lambda _: client.describe().generation == built, "the worker to load the index")
 
-        say(f"Streaming {total - first:,} more, and searching while the index rebuilds itself")
-        seconds += _stream(client, gallery, range(first, total))
-        searches: list[Search] = []
-        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
-        for number in count():
-            if number >= len(queries.people) and number % _LOOK_EVERY == 0:
-                status = stage.status()
-                if _is_built(status) and searches[-1].reply.generation == status.generation:
-                    break
-                if time.monotonic() > deadline:
-                    raise Unavailable(f"gave up waiting for the rebuild after {LONGEST_WAIT_SECONDS} s")
-            query, started = number % len(queries.people), time.perf_counter()
-            reply = client.search(queries.vectors[query])
-            searches.append(Search(query, time.perf_counter() - started, reply))
+        with narrator.step(
+            f"Streaming {total - first:,} more, and searching while the index rebuilds itself", _STORING
+        ):
+            seconds += _stream(client, gallery, range(first, total))
+            searches = _search_through_rebuild(stage, client, queries, is_built)
+            narrator.waiting_for, started = "the searches in arrays", time.perf_counter()
+            client.search_many(queries.vectors)
+            return Run(total / seconds, searches, len(queries.people) / (time.perf_counter() - started))
 
-        started = time.perf_counter()
-        client.search_many(queries.vectors)
-        return Run(total / seconds, searches, len(queries.people) / (time.perf_counter() - started))
+
+def _search_through_rebuild(
+    stage: Stage, client: Client, queries: Faces, is_built: Callable[[Status], bool]
+) -> list[Search]:
+    searches: list[Search] = []
+    deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        query, started = len(searches) % len(queries.people), time.perf_counter()
+        reply = client.search(queries.vectors[query])
+        searches.append(Search(query, time.perf_counter() - started, reply))
+        if len(searches) >= len(queries.people) and len(searches) % _LOOK_EVERY == 0:
+            status = stage.status()
+            if is_built(status) and reply.generation == status.generation:
+                return searches
+    raise Unavailable(f"gave up waiting for the rebuild after {LONGEST_WAIT_SECONDS} s")
 
 
 def _stream(client: Client, faces: Faces, rows: range) -> float:
@@ -73,5 +84,10 @@ def _stream(client: Client, faces: Faces, rows: range) -> float:
     return time.perf_counter() - started
 
 
-def _is_built(status: Status) -> bool:
-    return DUE_AFTER_REST != status.rebuild_progress < 1 and not status.rebuilding
+def awaited_of_index(status: Status) -> str | None:
+    """In words. None once no rebuild is due or running."""
+    if status.rebuilding:
+        return "the rebuild to end"
+    if status.rebuild_progress == DUE_AFTER_REST:
+        return "the next rebuild, since a worker rests for three times as long as the last one took"
+    return "the rebuild to start" if status.rebuild_progress >= 1 else None

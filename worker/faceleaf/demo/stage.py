@@ -4,13 +4,13 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from faceleaf.admin import lifecycle
-from faceleaf.admin.status import Status, read_status
+from faceleaf.admin.status import Status, read_without_sightings
 from faceleaf.errors import Unavailable
 from faceleaf.kafka import Cluster
 from faceleaf.local import Child, LocalServers, free_port
@@ -27,9 +27,17 @@ class Stage:
     """What the demo's steps need of the running servers and worker."""
 
     folder: Path
+    servers: LocalServers
     settings: Settings
     metrics_port: int
     status: Callable[[], Status]  # raises if a server or the worker has ended
+
+    def beside(self, name: str, gallery: GallerySettings) -> AbstractContextManager["Stage"]:
+        """Another gallery on the same servers, with a worker of its own."""
+        return _served(self.folder, self.servers, self.servers.settings(name), gallery)
+
+    def wait_for_worker(self) -> None:
+        self.wait_until(lambda status: any(worker.ready for worker in status.workers), "the worker")
 
     def wait_until(self, reached: Callable[[Status], bool], what: str) -> Status:
         deadline = time.monotonic() + LONGEST_WAIT_SECONDS
@@ -63,17 +71,22 @@ def staged(gallery: GallerySettings) -> Iterator[Stage]:
     with (
         TemporaryDirectory(prefix="faceleaf-demo-") as folder,
         LocalServers(folder) as servers,
-        Cluster(settings := servers.settings()) as cluster,
-        closing(connect(settings)) as redis,
+        _served(Path(folder), servers, servers.settings(), gallery) as stage,
     ):
+        yield stage
+
+
+@contextmanager
+def _served(folder: Path, servers: LocalServers, settings: Settings, gallery: GallerySettings) -> Iterator[Stage]:
+    with Cluster(settings) as cluster, closing(connect(settings)) as redis:
         lifecycle.create(cluster, redis, gallery)
-        store, port, log = Store.open(settings, redis), free_port(), Path(folder, "worker.log")
-        with started(["serve", "--metrics-port", str(port)], settings, log) as worker:
+        store, port, log = Store.open(settings, redis), free_port(), folder / f"{settings.gallery}-worker.log"
+        with started(["serve", "--gallery", settings.gallery, "--metrics-port", str(port)], settings, log) as worker:
 
             def status() -> Status:
                 servers.check()
                 if worker.poll() is not None:
                     raise Unavailable(f"the worker ended: {log.read_text(errors='replace')[-1000:]}")
-                return read_status(cluster, store)
+                return read_without_sightings(cluster, store)
 
-            yield Stage(Path(folder), settings, port, status)
+            yield Stage(folder, servers, settings, port, status)

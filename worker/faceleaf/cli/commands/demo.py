@@ -8,7 +8,11 @@ import click
 
 if TYPE_CHECKING:
     from faceleaf.demo.faces import Faces
+    from faceleaf.demo.narration import Narrator
+    from faceleaf.demo.site import Site
     from faceleaf.demo.stage import Stage
+
+_STEP_SECONDS = 5  # between the site's visits, and its cameras' heartbeats
 
 
 @click.command()
@@ -26,7 +30,7 @@ if TYPE_CHECKING:
     help="How distance is measured.",
 )
 @click.option("--max-distance", type=float, help="Match threshold.  [default: 0.5 under cosine, otherwise none]")
-@click.option("--keep", is_flag=True, help="Leave everything running afterwards, with the console, until Ctrl-C.")
+@click.option("--keep", is_flag=True, help="Go on until Ctrl-C, with the console and a simulated site to try.")
 def command(path: Path | None, metric: str, max_distance: float | None, keep: bool) -> None:
     """Start a temporary Kafka, Redis and worker, store and search faces, and print what was measured.
 
@@ -36,6 +40,7 @@ def command(path: Path | None, metric: str, max_distance: float | None, keep: bo
       faceleaf demo --faces vectors.npy --max-distance 0.4
     """
     from faceleaf.demo import faces, run, score, stage
+    from faceleaf.demo.narration import Narrator
     from faceleaf.protocol.gallery import GallerySettings
 
     # Each of these must unwind the stack, or the faces would stay on disk.
@@ -48,45 +53,66 @@ def command(path: Path | None, metric: str, max_distance: float | None, keep: bo
     origin = f"faces from {path.name!r}" if path else "generated faces (not real people)"
     click.echo(f"{len(gallery.people):,} {origin}, and {len(queries.people):,} more held out as queries")
 
-    click.echo("Starting Apache Kafka, Redis and a worker (the first start compiles the search kernels)")
-    with stage.staged(settings) as staged:
-        measured = run.run(staged, gallery, queries, click.echo)
+    narrator = Narrator(click.echo)
+    with ExitStack() as running:
+        with narrator.step(
+            "Starting Apache Kafka, Redis and a worker", "Kafka and Redis, which the first run downloads"
+        ):
+            staged = running.enter_context(stage.staged(settings))
+            narrator.waiting_for = "the worker, whose first start compiles the search kernels"
+            staged.wait_for_worker()
+        measured = run.run(staged, gallery, queries, narrator)
+        with narrator.step("Checking the answers against an exact search", "the exact search"):
+            findings = score.findings(measured, gallery, queries, settings)
         click.echo(f"\nMeasured on {origin}:")
-        for name, finding in score.findings(measured, gallery, queries, settings).items():
+        for name, finding in findings.items():
             click.echo(f"  {name:<20}{finding}")
         if keep:
-            _stay(staged, queries)
+            with suppress(KeyboardInterrupt):
+                _stay(staged, queries, narrator, running)
 
 
-def _stay(staged: "Stage", queries: "Faces") -> None:
+def _stay(staged: "Stage", queries: "Faces", narrator: "Narrator", running: ExitStack) -> None:
     import shlex
     import sysconfig
 
     import numpy as np
 
-    from faceleaf.demo import gateway
     from faceleaf.demo.stage import variables
+
+    site = _open_site(staged, narrator, running)
+    np.save(sample := staged.folder / "queries.npy", queries.vectors[:3])
+    exports = " ".join(f"{name}={value}" for name, value in variables(staged.settings).items())
+    click.echo(
+        "\nThe measured gallery, `faces`, is still running. In another terminal, try:\n\n"
+        f'  export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"\n'
+        f"  export {exports}\n"
+        f"  faceleaf search {shlex.quote(str(sample))}\n"
+        "  faceleaf status --watch\n"
+        f"  curl http://127.0.0.1:{staged.metrics_port}/metrics\n\n"
+        "Ctrl-C here stops it all and deletes the data."
+    )
+    while staged.status():
+        time.sleep(_STEP_SECONDS)
+        if site:
+            site.step()
+
+
+def _open_site(staged: "Stage", narrator: "Narrator", running: ExitStack) -> "Site | None":
     from faceleaf.errors import SetupError
     from faceleaf.gateway import require_extra
 
-    np.save(sample := staged.folder / "queries.npy", queries.vectors[:3])
-    exports = " ".join(f"{name}={value}" for name, value in variables(staged.settings).items())
-    with suppress(KeyboardInterrupt), ExitStack() as running:
-        try:
-            require_extra()
-        except SetupError as error:
-            click.echo(f"\nThere is no console, since {error}")
-        else:
-            address, key = running.enter_context(gateway.serving(staged))
-            click.echo(f"\nThe console and the HTTP API:\n\n  Address  {address}\n  Key      {key}")
-        click.echo(
-            "\nEverything is still running. In another terminal, try:\n\n"
-            f'  export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"\n'
-            f"  export {exports}\n"
-            f"  faceleaf search {shlex.quote(str(sample))}\n"
-            "  faceleaf status --watch\n"
-            f"  curl http://127.0.0.1:{staged.metrics_port}/metrics\n\n"
-            "Ctrl-C here stops it all and deletes the data."
-        )
-        while staged.status():
-            time.sleep(1)
+    try:
+        require_extra()
+    except SetupError as error:
+        click.echo(f"\nThere is no console, since {error}")
+        return None
+    from faceleaf.demo.site import GALLERY, running_site
+
+    with narrator.step("\nSetting up a site for the console", "its worker, the gateway, and two days of visits"):
+        site, address, key = running.enter_context(running_site(staged))
+    click.echo(
+        f"\nOpen the console, and sign in with the key:\n\n  Address  {address}\n  Key      {key}\n\n"
+        f"Its gallery `{GALLERY}` has two simulated cameras, and invented people with drawn faces."
+    )
+    return site
