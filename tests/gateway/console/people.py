@@ -3,10 +3,10 @@
 import time
 import zlib
 
+from faceleaf.demo.people import drawn_face
 from faceleaf.protocol import codec
 from faceleaf.protocol.alerts import Alert, Sighting
 from faceleaf.store import cameras
-from tests.gateway.console.drawn_faces import drawn_face
 from tests.harness import random_faces
 from tests.harness.waiting import wait_for
 

@@ -35,17 +35,17 @@ _PAST_MINUTES = 48 * 60
 _DAY_MS = 24 * 60 * _MINUTE_MS
 
 # It has no model, so that photos of the user's own can be enrolled too.
-SETTINGS = GallerySettings(
+SETTINGS = GallerySettings.of(
     dim=people.DIM,
     metric="cosine",
     max_distance=0.5,
     thumbnails=True,
     alert_cooldown=20,
     rules=(
-        Rule(name="staff", watchlist="staff", silent=True),
-        Rule(name="banned", watchlist="banned"),
-        Rule(name="greet-guests", watchlist="guests", cameras=(_FRONT,)),
-        Rule(name="back-door-stranger", unknown_to=("staff", "banned"), cameras=(_BACK,)),
+        Rule.of(name="staff", watchlist="staff", silent=True),
+        Rule.of(name="banned", watchlist="banned"),
+        Rule.of(name="greet-guests", watchlist="guests", cameras=(_FRONT,)),
+        Rule.of(name="back-door-stranger", unknown_to=("staff", "banned"), cameras=(_BACK,)),
     ),
 )
 
