@@ -12,11 +12,14 @@ import numpy as np
 import pytest
 
 from faceleaf.index import exact, portable, ranges, simd
+from faceleaf.index.arrays import as_stored
 from faceleaf.index.coarse_quantizer import FULL, _best_leaves, rank_leaves
 from faceleaf.index.codec import in_blocks, make_tables
 from faceleaf.index.exact import nearest
+from faceleaf.index.metric import metric_named
 from faceleaf.index.scan import _scan
 from faceleaf.index.space import project_queries
+from faceleaf.index.vectors import Kept
 from tests.index.faces import distances
 
 rng = np.random.default_rng(0)
@@ -56,6 +59,11 @@ def new_run_scorer():
     return numba.njit(score)
 
 
+def allow_only_avx2(monkeypatch):
+    has = simd._has
+    monkeypatch.setattr(simd, "_has", lambda context, feature: feature == "avx2" and has(context, feature))
+
+
 def emulate_avx_512(monkeypatch):
     """Emit the AVX-512 scan for this processor, with its one special instruction written out as Intel defines it.
 
@@ -79,8 +87,10 @@ def emulate_avx_512(monkeypatch):
     return emulated
 
 
-@pytest.mark.parametrize("instructions", ["this processor's", "emulated avx_512"])
+@pytest.mark.parametrize("instructions", ["this processor's", "avx2", "emulated avx_512"])
 def test_a_run_lists_the_blocks_within_each_cut(instructions, monkeypatch):
+    if instructions == "avx2":
+        allow_only_avx2(monkeypatch)
     emulated = emulate_avx_512(monkeypatch) if "emulated" in instructions else None
     score, (codes, tables) = new_run_scorer(), random_codes(8 * 32, 24, 3)
     expected = plain_scores(tables, codes).reshape(3, 8, 32)
@@ -90,7 +100,7 @@ def test_a_run_lists_the_blocks_within_each_cut(instructions, monkeypatch):
         filled = score(in_blocks(codes), count, np.zeros(1, np.int64), tables, cuts, scores, passing)
         bits = (expected <= cuts[:, None, None]) @ (1 << np.arange(32))
         listed = [(query, block) for block in range(count) for query in (2, 0, 1) if bits[query, block]]
-        assert passing[:filled].tolist() == [query << 40 | block << 32 | bits[query, block] for query, block in listed]
+        assert passing[:filled].tolist() == [query << 8 | block for query, block in listed]
         assert scores[:filled].tolist() == [expected[place].tolist() for place in listed]
     assert 0 < filled < 24
     assert emulated is None or emulated
@@ -103,13 +113,14 @@ def run_scorer_assembly():
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="AVX-512 is an x86 extension")
-def test_a_processor_with_avx_512_gets_its_shuffles(tmp_path):
+@pytest.mark.parametrize(("more", "shuffle"), [("", "vpshufb"), (",+avx512vbmi", "vpermb")])
+def test_a_processor_with_avx_512_gets_its_shuffles(tmp_path, more, shuffle):
     """This only compiles. The other tests run those instructions where the processor has them."""
-    target = {"NUMBA_CPU_NAME": "icelake-server", "NUMBA_CPU_FEATURES": "+avx2,+avx512f,+avx512bw"}
+    target = {"NUMBA_CPU_NAME": "skylake-avx512", "NUMBA_CPU_FEATURES": f"+avx2,+avx512f,+avx512bw{more}"}
     command = [sys.executable, "-c", "from tests.index.test_kernels import run_scorer_assembly as text; print(text())"]
     env = os.environ | target | {"NUMBA_CACHE_DIR": str(tmp_path)}
     result = subprocess.run(command, env=env, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert set(re.findall(r"vpshufb.*%(.mm)\d+$", result.stdout, re.MULTILINE)) == {"zmm"}, result.stderr
+    assert set(re.findall(rf"{shuffle}.*%(.mm)\d+$", result.stdout, re.MULTILINE)) == {"zmm"}, result.stderr
 
 
 def test_leaves_are_ranked_by_score_with_their_ties():
@@ -139,14 +150,36 @@ def test_exact_distances(metric):
     np.testing.assert_allclose(found, np.sort(true)[:, :7], rtol=1e-5)
 
 
-@pytest.mark.parametrize("l1", [False, True])
+@pytest.mark.parametrize("name", ["cosine", "l2", "l1"])
 @pytest.mark.parametrize("count", [1, 200])
-def test_re_ranking_gives_the_distances_of_an_exact_search_to_the_bit(l1, count):
-    vectors, rows = rng.standard_normal((200, 528), np.float32), rng.permutation(200)[:count]
-    heaps = np.full((1, 7), portable.EMPTY)
-    portable.compare_all(vectors[:1], vectors, rows, rows, l1, heaps)
-    found = exact.compare_own(vectors[:1], vectors, rows, rows, np.array([count]), l1, 7)
-    np.testing.assert_array_equal(np.sort(found), np.sort(heaps))
+def test_re_ranking_gives_the_distances_of_an_exact_search_to_the_bit(name, count):
+    metric, rows = metric_named(name), rng.permutation(200)[:count]
+    vectors, kept = metric.prepare(rng.standard_normal((200, 528)), 528), Kept(metric, 528)
+    kept.write(np.arange(200), vectors)
+    heaps = np.full((2, 1, 7), portable.EMPTY)
+    for routines, its_heaps in zip((portable, exact), heaps, strict=True):
+        routines.compare_all(vectors[:1], kept.stored, rows, rows, metric.l1, its_heaps)
+    found = exact.compare_own(vectors[:1], kept.stored, rows, rows, np.array([count]), metric.l1, 7)
+    np.testing.assert_array_equal(np.sort(heaps), np.sort([found, found]))
+
+
+@pytest.mark.parametrize("instructions", ["this processor's", "avx2"])
+def test_products_of_bytes(instructions, monkeypatch):
+    if instructions == "avx2":
+        allow_only_avx2(monkeypatch)
+
+    @numba.njit
+    def multiply(faces, queries, products, code, weights):
+        simd.byte_products(faces, 0, len(faces), queries, 0, products)
+        return simd.two_bit_product(code, 0, len(code), weights)
+
+    faces, queries = rng.integers(0, 128, (9, 16, 4), np.uint8), rng.integers(-127, 128, (9, 8, 4), np.int8)
+    faces[:, 0], queries[:, 0], queries[:, 1] = 127, 127, -127  # where a sum of two products is largest
+    code, weights = rng.integers(0, 256, (2, 1, 64), np.uint8), rng.integers(-127, 128, (2, 4, 64), np.int8)
+    products = np.empty((8, 16), np.float32)
+    found = multiply(faces, queries.view(np.uint32), products, code, weights)
+    np.testing.assert_array_equal(products, np.einsum("lfn,lqn->qf", faces.astype(int), queries.astype(int)))
+    assert found == ((code >> np.arange(0, 8, 2)[:, None] & 3) * weights).sum()
 
 
 @pytest.mark.parametrize("dim", [16, 128, 528])
@@ -164,7 +197,7 @@ def test_numpy_gives_the_kernels_answers_to_the_bit(dim, l1, unit, scale, offset
         for k, count in [(1, 300), (10, 300), (10, 4), (400, 300)]:
             heaps = np.full((5, min(k, count)), portable.EMPTY)
             for places in np.array_split(np.arange(count), 2):
-                routines.compare_all(vectors[:5], vectors, places, 1000 - places, l1, heaps)
+                routines.compare_all(vectors[:5], as_stored(vectors), places, 1000 - places, l1, heaps)
             rows, near = routines.in_order(heaps.copy(), k, l1, unit, np.inf)
             just_under = float(np.nextafter(np.float64(near[1, min(k - 1, 2)]), 0))
             found += [rows, near, *routines.in_order(heaps, k, l1, unit, just_under)]
@@ -222,7 +255,7 @@ def test_all_of_these_on_the_plainest_processor(tmp_path):
         "no:cacheprovider",
         __file__,
         "-k",
-        "not plainest and not avx_512",
+        "not plainest and not avx",
     ]
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout

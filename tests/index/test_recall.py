@@ -8,8 +8,9 @@ import pytest
 
 from faceleaf.index import Auditor, Index, TrainedIndex, scanner, train_index
 from faceleaf.index.coarse_quantizer import FULL
+from faceleaf.index.scan import FLAT
 from tests.index.faces import Crowd, compared, distances, recall, true_rows
-from tests.shared_data import workloads
+from tests.shared_data import doors, workloads
 
 PEOPLE = 20_000
 
@@ -235,7 +236,7 @@ def test_a_crowded_query_is_scanned_again_without_its_batch(one_photo_each):
 
 
 @pytest.mark.parametrize(
-    ("options", "code_bytes"), [({"max_distance": 0.5}, 24), ({"max_distance": 0.68}, 48), ({}, 64)]
+    ("options", "code_bytes"), [({"max_distance": 0.5}, 16), ({"max_distance": 0.68}, 32), ({}, 64)]
 )
 def test_codes_suit_the_threshold_and_its_lack(options, code_bytes):
     crowd = Crowd(256)
@@ -301,3 +302,34 @@ def test_real_faces(name, target):
     data = workloads().load(name)
     index = Index.build(data.vectors, data.metric, max_distance=data.max_distance)
     assert measured(index, data.queries[::2], data.vectors, 10, data.max_distance, target) >= target
+
+
+@pytest.mark.parametrize(("name", "built_for"), [("door-128", 0.5), ("door-512", 0.5), ("door-512", 0.68)])
+def test_real_photos_searched_with_simulated_visits(name, built_for):
+    data = doors().load(name)
+    index, queries = Index.build(data.photos, max_distance=built_for), data.best[:3000]
+    assert index.trained.ivf_pq
+    for max_distance in (built_for, None):
+        rows = index.search(queries, 10, max_distance)[0]
+        truth = true_rows(queries, data.photos, "cosine", 10, max_distance)
+        assert recall(rows, truth) >= 0.99
+        if max_distance:
+            similarities = np.einsum("qd,qkd->qk", queries, data.photos[truth])
+            assert recall(rows, np.where(1 - similarities > 0.8 * max_distance, truth, -1)) >= 0.99
+
+
+def test_matches_just_within_the_threshold_are_found_in_leaves_and_in_the_flat_codes(one_photo_each):
+    """So many that a shortfall of a fifth of the allowed misses shows."""
+    built = one_photo_each[0]
+    rng, count = np.random.default_rng(0), 30_000
+    own = rng.integers(PEOPLE, size=count)
+    faces, away = built.vectors(own), built.vectors((own + rng.integers(1, PEOPLE, count)) % PEOPLE)
+    away -= faces * np.vecdot(faces, away)[:, None]
+    away /= np.linalg.norm(away, axis=1, keepdims=True)
+    for max_distance, is_flat in [(0.2, False), (0.4, True)]:
+        similarity = 1 - max_distance * rng.uniform(0.8, 1, (count, 1))
+        queries = similarity * faces + np.sqrt(1 - similarity**2) * away
+        with patch.object(scanner, "find_and_rerank", wraps=scanner.find_and_rerank) as scans:
+            rows = built.search(queries, 10, max_distance)[0]
+        assert (scans.call_args.args[4][0] == FLAT) == is_flat
+        assert recall(rows, own[:, None]) >= 0.99

@@ -8,6 +8,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from faceleaf.errors import Unavailable
+from faceleaf.index import routines
 from faceleaf.replica.range_search import range_search
 from faceleaf.store.cooldowns import Claim
 from faceleaf.telemetry.metrics import Metrics
@@ -23,9 +24,16 @@ FACES = random_faces(600, 64)
 @pytest.mark.parametrize(
     ("metric", "scale", "offset"), [("cosine", 1e-9, 0), ("l2", 1, 0), ("l2", 1, 1000), ("l2", 1e11, 0), ("l1", 1, 0)]
 )
-def test_range_search_misses_nothing_even_at_the_threshold_or_far_from_the_origin(metric, scale, offset):
+@pytest.mark.parametrize("has_kernels", [False, True])
+def test_range_search_misses_nothing_even_at_the_threshold_or_far_from_the_origin(
+    metric, scale, offset, has_kernels, monkeypatch
+):
+    if has_kernels:
+        routines.use_kernels()
+    else:
+        monkeypatch.setattr(routines, "scan_bytes", None)
     vectors, queries = (random_faces(count, 24, count) * np.float32(scale) + offset for count in (2500, 40))
-    search, filled = range_search(24, metric), np.arange(2500) % 7 > 0
+    search, filled = range_search(24, metric, rough_nearest=True), np.arange(2500) % 7 > 0
     search.put(np.arange(2500), vectors)
     search.remove(np.flatnonzero(~filled))
     exact = cdist(queries, vectors, {"l2": "euclidean", "l1": "cityblock"}.get(metric, metric))
@@ -137,3 +145,11 @@ def test_sightings_owed_a_second_check_take_bounded_memory_and_none_is_forgotten
     rechecks.distrust()
     assert rechecks.take_due(whole_at=10**6, changed_at=0)[0][:2] == (9996, 10_000)
     assert not rechecks
+
+
+def test_the_nearest_is_exact_unless_it_may_be_rough():
+    routines.use_kernels()
+    vectors, search = FACES[0] + 0.01 * FACES[1:500], range_search(64, "cosine")
+    search.put(np.arange(len(vectors)), vectors)
+    nearest = [found.nearest for found in search.search(FACES[500:], 0, None)]
+    assert nearest == pytest.approx(cdist(FACES[500:], vectors, "cosine").min(axis=1), abs=1e-6)

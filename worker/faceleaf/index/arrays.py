@@ -12,10 +12,13 @@ from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
+SignedBytes = NDArray[np.int8]
+Shorts = NDArray[np.int16]
 Ints = NDArray[np.int32]
 Rows = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Answer = tuple[Rows, Floats]  # rows and distances, (queries, k) each
+Stored = tuple[Floats, Shorts, Floats]  # vectors as floats, or else as 16-bit integers and a scale for each
 RowTest = Callable[[Rows], Mask]  # which of these rows a filter lets through
 
 _MOVE_BYTES = 2**24
@@ -43,6 +46,13 @@ class Growing:
             if sys.platform == "linux":
                 self._pages.madvise(mmap.MADV_DONTNEED, start, len(part))
         self._pages, self.array = pages, new.view(self.array.dtype).reshape(shape)
+
+
+_NO_SHORTS, _NO_SCALES = np.zeros((0, 0), np.int16), np.zeros(0, np.float32)
+
+
+def as_stored(vectors: Floats) -> Stored:
+    return vectors, _NO_SHORTS, _NO_SCALES
 
 
 def spans(count: int, size: int) -> list[slice]:

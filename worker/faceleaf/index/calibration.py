@@ -69,10 +69,11 @@ class Calibration:
                 probes, scores, tables = self._needs(queries, codes[truth], self.leaves[truth])
                 needs.append((probes, scores - _anchor_scores(tables, in_blocks(codes[gallery]), size)[:, None]))
             levels.append(needs)
-        return _tabulate(np.log(ANCHOR / np.array(sizes)), levels)
+        # The faces of one top ten are not independent, so their scores get a second standard error.
+        return _tabulate(np.log(ANCHOR / np.array(sizes)), levels, score_errors=2)
 
     def _by_distance(self, codes: Bytes) -> Needs:
-        """Queries planted at each distance from a face, on the way to a stranger who looks a little like it."""
+        """Queries planted at each distance from a face, on the way to a stranger."""
         count = int(np.clip(len(self.faces) // 8, *_PAIRS))
         own, strangers = self.rng.choice(self.population.typical, count), self.population.strangers(count, self.rng)
         placed = self.coarse.assign(self.space.project(strangers), self.leaves.shape[1], self.metric.l1)
@@ -87,16 +88,19 @@ class Calibration:
             ]
             for radius in radii
         ]
-        return _tabulate(radii**2 / 2 if self.metric.unit else radii, levels)
+        return _tabulate(radii**2 / 2 if self.metric.unit else radii, levels, score_errors=1)
 
     def _ways_out(self, faces: Floats, others: Floats) -> tuple[Floats, Floats]:
-        """For each face, a step of length 1 towards a near stranger, and how far that one is."""
+        """For each face, a step of length 1 towards a stranger, and how far a near stranger is.
+
+        Under cosine it is any stranger, since the way to a near one stays closer to the face's own leaves.
+        """
         targets, distances = np.empty_like(faces), np.empty(len(faces), np.float32)
         for span in spans(len(faces), 32):
             choice = self.rng.choice(len(others), _STRANGERS_TO_CHOOSE_FROM, replace=False)
             rows, found = nearest(faces[span], others, choice, 2, self.metric.l1)
             targets[span], distances[span] = others[rows[:, 1]], found[:, 1]  # the first may be the face itself
-        ways = targets - faces
+        ways = (others[self.rng.integers(len(others), size=len(faces))] if self.metric.unit else targets) - faces
         if self.metric.unit:
             ways -= faces * np.einsum("ij,ij->i", ways, faces)[:, None]
         return scaled(ways, 1, order=1 if self.metric.l1 else 2), distances
@@ -118,9 +122,9 @@ class Calibration:
         return probes, _own_scores(tables, codes), tables
 
 
-def _tabulate(levels: Floats, needs: list[list[Need]]) -> Needs:
+def _tabulate(levels: Floats, needs: list[list[Need]], score_errors: int) -> Needs:
     probes = np.array([np.max([_quantiles(np.log(probes), 1) for probes, _ in groups], axis=0) for groups in needs])
-    scores = np.array([np.max([_quantiles(scores, 2) for _, scores in groups], axis=0) for groups in needs])
+    scores = np.array([np.max([_quantiles(scores, score_errors) for _, scores in groups], axis=0) for groups in needs])
     return Needs(*(table.astype(np.float32) for table in (levels, np.maximum.accumulate(probes), scores)))
 
 

@@ -76,7 +76,7 @@ class Index:
 
     @property
     def nbytes(self) -> int:
-        return self._end * (1 + self._vectors.bytes_a_face) + (self._scanner.leaves.nbytes if self._scanner else 0)
+        return self._end * (1 + self._vectors.bytes_a_face) + (self._scanner.nbytes if self._scanner else 0)
 
     @property
     def keeps_vectors(self) -> bool:
@@ -104,7 +104,7 @@ class Index:
     def remove(self, rows: ArrayLike) -> None:
         if len(held := self._among_held(np.unique(_row_numbers(rows)))):
             self._leave(held)
-            self._vectors.write(held, np.nan)
+            self._vectors.wipe(held)
 
     def vectors(self, rows: ArrayLike) -> Floats:
         """As they are compared: of length 1 under cosine. NaN for a row that holds no face."""

@@ -5,10 +5,10 @@ A heap is a row of int64 keys with the largest first. A key holds a gap's bits a
 
 import numpy as np
 
-from faceleaf.index.arrays import Floats, Ints, Rows
+from faceleaf.index.arrays import Floats, Ints, Rows, Stored, as_stored
 from faceleaf.index.compiling import helper, kernel
-from faceleaf.index.portable import EMPTY, LONGEST, ROW_BITS
-from faceleaf.index.simd import absolute, bits_of, float_of, load, prefetch, splat, square, total
+from faceleaf.index.portable import EMPTY, LONGEST, ROW_BITS, SAME_DIRECTION
+from faceleaf.index.simd import absolute, bits_of, float_of, load, load_scaled, prefetch, splat, square, total
 from faceleaf.index.widths import LANES
 
 _FLOATS_AHEAD = 512  # how far re-ranking asks for memory before it needs it
@@ -27,15 +27,31 @@ def gap(first: Floats, first_row: int, second: Floats, second_row: int, l1: bool
 
 
 @helper
-def _gap_fetching(queries: Floats, query: int, vectors: Floats, row: int, later: int, l1: bool) -> np.float32:
+def _stored_gap(queries: Floats, query: int, vectors: Stored, row: int, later: int, l1: bool) -> np.float32:
     """As `gap`. Row `later` is asked for a line at a time: all at once, the requests would stall the sums."""
-    width, sums = queries.shape[1], splat(0.0)
-    for at in range(0, width, LANES):
-        prefetch(vectors, later * width + at)
-        step = load(queries, query * width + at) - load(vectors, row * width + at)
-        sums = sums + absolute(step) if l1 else sums + square(step)
+    (floats, shorts, scales), width, sums = vectors, queries.shape[1], splat(0.0)
+    if len(scales):
+        scale = splat(scales[row])
+        for at in range(0, width, LANES):
+            prefetch(shorts, later * width + at)
+            sums = sums + square(load(queries, query * width + at) - load_scaled(shorts, row * width + at, scale))
+    else:
+        for at in range(0, width, LANES):
+            prefetch(floats, later * width + at)
+            step = load(queries, query * width + at) - load(floats, row * width + at)
+            sums = sums + absolute(step) if l1 else sums + square(step)
     result: np.float32 = total(sums)
     return result
+
+
+@helper
+def _prefetch_start(vectors: Stored, row: int) -> None:
+    floats, shorts, scales = vectors
+    if len(scales):
+        prefetch(shorts, row * shorts.shape[1])
+        prefetch(scales, row)
+    else:
+        prefetch(floats, row * floats.shape[1])
 
 
 @helper
@@ -53,36 +69,43 @@ def replace_largest(heaps: Rows, heap: int, key: int | np.int64, size: int) -> N
 
 
 @helper
-def compare_all(queries: Floats, vectors: Floats, places: Rows, rows: Rows, l1: bool, heaps: Rows) -> None:
-    """Offer every query the vectors at `places`, under the names `rows`. A vector of NaN is passed over."""
-    width = vectors.shape[1]
+def compare_some(queries: Floats, query: int, vectors: Stored, places: Rows, rows: Rows, l1: bool, heaps: Rows) -> None:
+    """Offer one query the vectors at `places`, under the names `rows`. A vector of NaN is passed over."""
+    ahead, last = 2 + _FLOATS_AHEAD // queries.shape[1], len(places) - 1
+    for at in range(min(_PAGES_AHEAD, len(places))):
+        _prefetch_start(vectors, places[at])
+    for at in range(len(places)):
+        _prefetch_start(vectors, places[min(at + _PAGES_AHEAD, last)])
+        found = _stored_gap(queries, query, vectors, places[at], places[min(at + ahead, last)], l1)
+        key = bits_of(found) << 32 | rows[at]
+        if key < heaps[query, 0] and found == found:
+            replace_largest(heaps, query, key, heaps.shape[1])
+
+
+@helper
+def compare_all(queries: Floats, vectors: Stored, places: Rows, rows: Rows, l1: bool, heaps: Rows) -> None:
+    """As `compare_some`, for every query."""
+    width = queries.shape[1]
     tile, ahead, last = max(1, _TILE_FLOATS // width), 2 + _FLOATS_AHEAD // width, len(places) - 1
     for start in range(0, len(places), tile):
         for query in range(len(queries)):
             for at in range(start, min(start + tile, len(places))):
+                later = places[at]
                 if query == 0:
-                    prefetch(vectors, places[min(at + _PAGES_AHEAD, last)] * width)
-                    found = _gap_fetching(queries, query, vectors, places[at], places[min(at + ahead, last)], l1)
-                else:
-                    found = gap(queries, query, vectors, places[at], l1)
+                    _prefetch_start(vectors, places[min(at + _PAGES_AHEAD, last)])
+                    later = places[min(at + ahead, last)]
+                found = _stored_gap(queries, query, vectors, places[at], later, l1)
                 key = bits_of(found) << 32 | rows[at]
                 if key < heaps[query, 0] and found == found:
                     replace_largest(heaps, query, key, heaps.shape[1])
 
 
 @kernel
-def compare_own(queries: Floats, vectors: Floats, places: Rows, rows: Rows, ends: Rows, l1: bool, k: int) -> Rows:
+def compare_own(queries: Floats, vectors: Stored, places: Rows, rows: Rows, ends: Rows, l1: bool, k: int) -> Rows:
     """Heaps of the nearest among each query's own candidates, which end at `ends[query]`."""
-    heaps = np.full((len(queries), k), EMPTY)
-    width = vectors.shape[1]
-    ahead, start, last = 2 + _FLOATS_AHEAD // width, 0, len(places) - 1
+    heaps, start = np.full((len(queries), k), EMPTY), 0
     for query in range(len(queries)):
-        for at in range(start, ends[query]):
-            prefetch(vectors, places[min(at + _PAGES_AHEAD, last)] * width)
-            found = _gap_fetching(queries, query, vectors, places[at], places[min(at + ahead, last)], l1)
-            key = bits_of(found) << 32 | rows[at]
-            if key < heaps[query, 0] and found == found:
-                replace_largest(heaps, query, key, k)
+        compare_some(queries, query, vectors, places[start : ends[query]], rows[start : ends[query]], l1, heaps)
         start = ends[query]
     return heaps
 
@@ -97,6 +120,7 @@ def in_order(heaps: Rows, k: int, l1: bool, unit: bool, max_distance: float) -> 
             replace_largest(heaps, query, heaps[query, size], size)
             found = float_of(key >> 32)
             distance = np.float32(found if l1 else min(found / 2, 2) if unit else np.sqrt(found))
+            distance = np.float32(0) if unit and distance < SAME_DIRECTION else distance
             if key != EMPTY and distance <= max_distance:
                 rows[query, size], distances[query, size] = key & ROW_BITS, distance
     return rows, distances
@@ -116,7 +140,7 @@ def nearest_centre(points: Floats, centres: Floats, l1: bool) -> tuple[Ints, Flo
 def nearest(queries: Floats, vectors: Floats, rows: Rows, k: int, l1: bool) -> tuple[Rows, Floats]:
     """Each query's `k` nearest among `rows`, with city-block or Euclidean distances."""
     heaps = np.full((len(queries), k), EMPTY)
-    compare_all(queries, vectors, rows, rows, l1, heaps)
+    compare_all(queries, as_stored(vectors), rows, rows, l1, heaps)
     return in_order(heaps, k, l1, False, np.inf)
 
 

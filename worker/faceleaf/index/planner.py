@@ -12,6 +12,7 @@ from faceleaf.index.target import ANCHOR, Target
 
 SIGMAS = np.linspace(-1, 5, 25)  # the tables' columns: shares of faces found, as normal quantiles
 _LEAF_SHARE_OF_MISSES = 0.75  # the rest are left to the codes, where a miss is cheaper to avoid
+_FLAT_SHARE_OF_MISSES = 0.6  # the rest are for the second codes, and to spare
 _MISS_IN_GIVEN_LEAVES = 1e-4
 _FEWEST_PROBES = 2  # rounding may rank a stored vector's own leaf second
 
@@ -58,7 +59,7 @@ class Planner(NamedTuple):
         if target.leaves:  # the caller wants the best that those leaves hold
             probes, code_miss = min(target.leaves, leaf_count), min(target.miss, _MISS_IN_GIVEN_LEAVES)
         elif probes >= most_probes:
-            probes, code_miss = FLAT, target.miss / 2  # with room to spare, which costs little here
+            probes, code_miss = FLAT, target.miss * _FLAT_SHARE_OF_MISSES
         else:
             probes, code_miss = max(probes, _FEWEST_PROBES), target.miss - leaf_miss
         # The best scores of a gallery larger than the one measured owe more to luck, so the margin grows.

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faceleaf.index.arrays import Floats, Mask, Rows, spans
+from faceleaf.index.arrays import Floats, Mask, Rows, Stored, spans
 from faceleaf.index.widths import LANES
 
 EMPTY = np.iinfo(np.int64).max
 ROW_BITS = 0xFFFFFFFF
 LONGEST = 1e15  # squares of longer vectors could overflow float32
+SAME_DIRECTION = 5e-7  # a smaller cosine distance is given as 0, which a vector must be from its rounded self
 _FLOATS_AT_ONCE = 2**20
 
 
@@ -28,10 +29,15 @@ def normalise(vectors: Floats, unit: bool) -> int:
     return -1
 
 
-def compare_all(queries: Floats, vectors: Floats, places: Rows, rows: Rows, l1: bool, heaps: Rows) -> None:
+def read(vectors: Stored, rows: Rows) -> Floats:
+    floats, shorts, scales = vectors
+    return shorts[rows] * scales[rows, None] if len(scales) else floats[rows]
+
+
+def compare_all(queries: Floats, vectors: Stored, places: Rows, rows: Rows, l1: bool, heaps: Rows) -> None:
     k = heaps.shape[1]
-    for span in spans(len(places), max(k, _FLOATS_AT_ONCE // max(vectors.shape[1], len(queries)))):
-        some, names = vectors[places[span]], rows[span]
+    for span in spans(len(places), max(k, _FLOATS_AT_ONCE // max(queries.shape))):
+        some, names = read(vectors, places[span]), rows[span]
         if (gone := np.isnan(some[:, 0])).any():
             some, names = some[~gone], names[~gone]
         contenders = [slice(None)] * len(queries) if l1 or len(some) <= k else _contenders(queries, some, k)
@@ -45,6 +51,7 @@ def in_order(heaps: Rows, k: int, l1: bool, unit: bool, max_distance: float) -> 
     keys[:, : heaps.shape[1]] = np.sort(heaps, axis=1)
     gaps = (keys >> 32).astype(np.int32).view(np.float32)
     distances = gaps if l1 else np.minimum(gaps / 2, 2) if unit else np.sqrt(gaps)
+    distances = np.where(unit & (distances < np.float64(SAME_DIRECTION)), np.float32(0), distances)
     kept = (keys != EMPTY) & (distances <= np.float64(max_distance))
     return np.where(kept, keys & ROW_BITS, -1), np.where(kept, distances, np.float32(np.inf))
 

@@ -8,15 +8,19 @@ from faceleaf.index.leaves import FIRST, SIZE
 from faceleaf.index.widths import BLOCK
 
 _LEADING_LEAVES = 3  # each query reads its nearest first, which tightens its cut for the rest
-_STREAMS = 4  # memory delivers several leaves at once about a third faster than one after another
+LEAF_STREAMS = 4  # memory delivers several leaves at once about a third faster than one after another
+FLAT_STREAMS = 2  # fewer, since the processor also fetches ahead by itself along a stream that does not end
 
 
 @kernel
 def all_flat_runs(first: int, end: int, queries: int) -> Rows:
-    visits = np.empty((end - first, queries), np.int64)
-    for run in range(first, end):
-        for query in range(queries):
-            visits[run - first, query] = run << 32 | query
+    """The runs are cut into `FLAT_STREAMS` parts, which take turns."""
+    visits, part, at = np.empty((end - first, queries), np.int64), (end - first) // FLAT_STREAMS + 1, 0
+    for start in range(first, min(first + part, end)):
+        for run in range(start, end, part):
+            for query in range(queries):
+                visits[at, query] = run << 32 | query
+            at += 1
     return visits.reshape(-1)
 
 
@@ -44,9 +48,9 @@ def by_leaf(ranked: Ints, counts: Rows) -> Rows:
 
 
 @kernel
-def fetch_order(visits: Rows, runs: Rows, block_bytes: int) -> Rows:
+def fetch_order(visits: Rows, runs: Rows, block_bytes: int, streams: int) -> Rows:
     """For each block that the scan will read, the place of a later one to ask for meanwhile."""
-    leaves, count, blocks, lead = np.zeros((len(visits) + _STREAMS, 2), np.int64), 0, 0, 0
+    leaves, count, blocks, lead = np.zeros((len(visits) + streams, 2), np.int64), 0, 0, 0
     for visit in range(len(visits)):
         leaf = visits[visit] >> 32
         if visit == 0 or leaf != visits[visit - 1] >> 32:
@@ -54,9 +58,9 @@ def fetch_order(visits: Rows, runs: Rows, block_bytes: int) -> Rows:
             blocks += leaves[count, 1]
             count += 1
     places = np.empty(blocks + 1, np.int64)
-    for first in range(_STREAMS, count, _STREAMS):
-        for block in range(leaves[first : first + _STREAMS, 1].max()):
-            for leaf in range(first, first + _STREAMS):
+    for first in range(streams, count, streams):
+        for block in range(leaves[first : first + streams, 1].max()):
+            for leaf in range(first, first + streams):
                 places[lead] = (leaves[leaf, 0] + block) * block_bytes
                 lead += block < leaves[leaf, 1]
     places[lead:] = 0

@@ -5,17 +5,20 @@ scores at most `reach`, the score that a face at `max_distance` may have. The qu
 a stored vector finds itself whatever the plan.
 """
 
+from typing import Any
+
 import numpy as np
 
-from faceleaf.index.arrays import Bytes, Floats, Ints, Mask, Rows
+from faceleaf.index.arrays import Bytes, Floats, Ints, Mask, Rows, Stored
 from faceleaf.index.coarse_quantizer import ANY_SCORE, Scores, rank_leaves
 from faceleaf.index.codec import make_tables, own_scores
 from faceleaf.index.compiling import helper, kernel
 from faceleaf.index.exact import compare_own, in_order, replace_largest
 from faceleaf.index.leaves import FIRST, SIZE
 from faceleaf.index.portable import EMPTY, ROW_BITS
-from faceleaf.index.probe_list import all_flat_runs, by_leaf, fetch_order
-from faceleaf.index.simd import lowest_bit, prefetch, score_run
+from faceleaf.index.probe_list import FLAT_STREAMS, LEAF_STREAMS, all_flat_runs, by_leaf, fetch_order
+from faceleaf.index.second_codes import SecondArrays, shortlist
+from faceleaf.index.simd import lowest_bit, prefetch, score_run, scores_within
 from faceleaf.index.space import project_queries
 from faceleaf.index.widths import BLOCK, GROUP_BYTES, RUN, STEPS
 
@@ -35,16 +38,18 @@ def find_and_rerank(
     mask: Mask,
     plan: tuple[int, int, int, int],
     room: int,
-    vectors: Floats,
-    k: int,
+    second: SecondArrays,
+    vectors: Stored,
+    wanted: tuple[int, float, float],
     unit: bool,
     max_distance: float,
 ) -> tuple[Rows, Floats, Rows]:
-    """Both steps in one call, which for a single query saves a fifth of the time. Also gives each query's cut."""
+    """All steps in one call, which for a single query saves a fifth of the time. Also gives each query's cut."""
     least_cuts = np.zeros(len(queries), np.int64)
     candidates, _, ends, cuts, _ = find_candidates(queries, trained, leaves, mask, plan, room, least_cuts)
-    heaps = compare_own(queries, vectors, candidates, candidates, ends, trained[5], k)
-    rows, distances = in_order(heaps, k, trained[5], unit, max_distance)
+    ends = shortlist(queries, second, vectors, candidates, ends, wanted)
+    heaps = compare_own(queries, vectors, candidates, candidates, ends, trained[5], wanted[0])
+    rows, distances = in_order(heaps, wanted[0], trained[5], unit, max_distance)
     return rows, distances, cuts
 
 
@@ -97,14 +102,17 @@ def _scan(
     """Fill `hits` with scores and places; a row number would cost a cache miss each. Returns each query's last cut."""
     probes, anchor, margin, reach = plan
     best, cuts = np.full((len(tables), anchor), EMPTY), np.full(len(tables), ANY_SCORE)
+    worst = np.full(len(tables), ANY_SCORE)  # the score of each query's `anchor`-th best
     scores, passing = np.empty((4 * RUN + 1, BLOCK), np.int16), np.empty(4 * RUN + 1, np.int64)
     groups, room = blocks.shape[1] // GROUP_BYTES, hits.shape[1] - BLOCK
-    coming, visit, later, blocks_read = fetch_order(visits, runs, blocks.shape[1] * BLOCK), 0, 0, 0
+    coming = fetch_order(visits, runs, blocks.shape[1] * BLOCK, FLAT_STREAMS if probes == FLAT else LEAF_STREAMS)
+    visit, later, blocks_read = 0, 0, 0
     while visit < len(visits):
         leaf = visits[visit] >> 32
         while later < len(visits) and visits[later] >> 32 == leaf:
             later += 1
         first, faces = runs[leaf, FIRST], runs[leaf, SIZE]
+        end = first * BLOCK + faces
         length, passes = (faces + BLOCK - 1) // BLOCK, (later - visit + 3) // 4
         # Prefetching is spread over all passes, so that memory works while they compute.
         cursor, step = blocks_read * STEPS, STEPS // passes
@@ -131,29 +139,57 @@ def _scan(
                         blocks, at, count, groups, coming, cursor, step, tables, (a, b, c, d), cuts, scores, passing
                     )
                 cursor += count * step
-                for row in range(filled):
-                    query, bits = passing[row] >> 40, passing[row] & ROW_BITS
-                    start, cut, kept = (at + (passing[row] >> 32 & 255)) * BLOCK, cuts[query], found[query]
-                    while bits:
-                        column = lowest_bit(bits)
-                        bits &= bits - 1
-                        score, place = np.int64(scores[row, column]), start + column
-                        if score > cut or place >= first * BLOCK + faces:
-                            continue
-                        hits[query, kept] = score << 32 | place
-                        kept += 1
-                        prefetch(rows, place)
-                        if score < best[query, 0] >> 32 and _allowed(mask, rows[place]):
-                            last = _rank(best, query, score << 32 | rows[place], probes != FLAT)
-                            cut = min(ANY_SCORE, max(least_cuts[query], min(last + margin, max(reach, last))))
-                    if kept > room:
-                        kept = _weed(hits, query, kept, cut, rows, mask)
-                        if kept > room * 3 // 4:
-                            cut, kept = CROWDED, 0
-                    cuts[query], found[query] = cut, kept
+                row = np.int64(0)
+                while row < filled:
+                    row, query, start = _collect(scores, passing, row, filled, at, end, rows, cuts, worst, hits, found)
+                    for hit in hits[query, start : found[query]]:
+                        if hit >> 32 < worst[query] and _allowed(mask, rows[hit & ROW_BITS]):
+                            last = _rank(best, query, hit & ~ROW_BITS | rows[hit & ROW_BITS], probes != FLAT)
+                            cut = max(least_cuts[query], min(last + margin, max(reach, last)))
+                            worst[query], cuts[query] = min(ANY_SCORE, last), min(ANY_SCORE, cut)
+                    if found[query] > room:
+                        found[query] = _weed(hits, query, found[query], cuts[query], rows, mask)
+                        if found[query] > room * 3 // 4:
+                            cuts[query], found[query] = CROWDED, 0
             visit += together
         blocks_read += length
     return cuts
+
+
+@helper
+def _collect(
+    scores: Scores,
+    passing: Rows,
+    first_row: int | np.int64,
+    end_row: int,
+    first_block: int,
+    end_place: int,
+    rows: Ints,
+    cuts: Rows,
+    worst: Rows,
+    hits: Rows,
+    found: Rows,
+) -> tuple[Any, Any, Any]:
+    """Turn what `score_run` listed into hits, until a query has a new best code or no more room.
+
+    Returns the next row, that query, and where its latest hits start. Places have no sign, which saves Numba's tests.
+    """
+    room, query = hits.shape[1] - BLOCK, np.uint64(0)
+    for row in range(first_row, end_row):
+        listed = passing[np.uint64(row)]
+        query, start = np.uint64(listed >> 8), (first_block + (listed & 255)) * BLOCK
+        bits = scores_within(scores, row * BLOCK, cuts[query]) & (1 << min(BLOCK, end_place - start)) - 1
+        kept = before = found[query]
+        while bits:
+            column = lowest_bit(bits)
+            bits &= bits - 1
+            hits[query, np.uint64(kept)] = np.int64(scores[np.uint64(row), np.uint64(column)]) << 32 | start + column
+            prefetch(rows, start + column)
+            kept += 1
+        found[query] = kept
+        if scores_within(scores, row * BLOCK, worst[query] - 1) or kept > room:
+            return row + 1, np.int64(query), before
+    return end_row, np.int64(query), found[query]
 
 
 @helper
@@ -191,28 +227,29 @@ def _weed(hits: Rows, query: int, count: int, cut: int, rows: Ints, mask: Mask) 
 def _distinct_rows(hits: Rows, found: Rows, rows: Ints, copied: bool) -> tuple[Rows, Scores, Rows]:
     """Where faces are `copied` into several leaves, one is found once for each copy that was read."""
     candidates, ends, count = np.empty(found.sum() + 1, np.int64), np.empty(len(hits), np.int64), 0
-    scores = np.empty(len(candidates), np.int16)
+    scores, last_row = np.empty(len(candidates), np.int16), 0
     for query in range(len(hits)):
-        for at in range(found[query]):  # a loop of its own, so that the cache misses overlap
-            hits[query, at] = hits[query, at] & ~ROW_BITS | rows[hits[query, at] & ROW_BITS]
-        slots = 64
-        while copied and slots < 8 * found[query]:
-            slots *= 2
-        seen = np.full(slots, -1, np.int32)
+        own = hits[query, : found[query]]
+        for at in range(len(own)):  # a loop of its own, so that the cache misses overlap
+            row = rows[np.uint64(own[at] & ROW_BITS)]
+            own[at], last_row = own[at] & ~ROW_BITS | row, max(last_row, row)
+    seen = np.zeros(last_row // 64 + 1 if copied else 0, np.int64)  # a bit for each row
+    for query in range(len(hits)):
+        first = count
         for hit in hits[query, : found[query]]:
             row = hit & ROW_BITS
-            candidates[count], scores[count] = row, hit >> 32
-            count += _enter_new(seen, row) if copied else True
+            candidates[np.uint64(count)], scores[np.uint64(count)] = row, hit >> 32
+            count += _enter_new(seen, row) if copied else 1
+        for row in candidates[first : count if copied else first]:
+            seen[np.uint64(row >> 6)] = 0
         ends[query] = count
     return candidates[:count], scores[:count], ends
 
 
 @helper
-def _enter_new(seen: Ints, row: int) -> bool:
-    """Add a row to a hash set whose size is a power of two. Returns whether it was missing."""
-    slot = row * 2654435761 >> 12 & (len(seen) - 1)
-    while (seen[slot] != row) & (seen[slot] >= 0):
-        slot = (slot + 1) & (len(seen) - 1)
-    missing: bool = seen[slot] < 0
-    seen[slot] = row
-    return missing
+def _enter_new(seen: Rows, row: int) -> int:
+    """Set a row's bit. Returns 1 if it was not set."""
+    word = np.uint64(row >> 6)
+    is_new: int = ~seen[word] >> (row & 63) & 1
+    seen[word] |= 1 << (row & 63)
+    return is_new

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from statistics import NormalDist
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from faceleaf.index.leaves import SIZE, Leaves
 from faceleaf.index.metric import metric_named
 from faceleaf.index.planner import ScanPlan
 from faceleaf.index.scan import CROWDED, FLAT, LeafArrays, find_and_rerank, find_candidates
+from faceleaf.index.second_codes import SecondCodes, shortlist
 from faceleaf.index.target import ANCHOR, Target
 from faceleaf.index.trained import TrainedIndex
 from faceleaf.index.vectors import Fetched, Kept
@@ -21,13 +23,15 @@ _LEAST_ROOM = 8192  # for one query's hits
 _MORE_ROOM = 8  # times, for a query whose hits did not fit
 _LARGEST_K = 2000  # the scan keeps its best codes in a way that suits no more
 _SET_UP_COST = 100_000  # of a scan, in bytes that could have been read instead
-_SCATTERED_COST = 1.4  # of a code in a leaf, against a flat one: it is slower to fetch, and needs a wider margin
+_SCATTERED_COST = 1.8  # of a code in a leaf, against a flat one: it is slower to fetch, and gives more hits
 _SIZE_STEP = 1.05  # plans are made for sizes this far apart
 _MOST_PLANS = 1024
 _STILL_FULL = 0.9  # of the faces that a leaf was built with
 _SAMPLE_STEP = 16  # runs of flat codes from one that is sampled to the next
 _SAMPLED_FROM = 320  # the rank from which that sample tells its score well enough
 _GIVEN_CUTS = ScanPlan(FLAT, anchor=1, margin=0, reach=0)  # asks for nothing above the least cuts
+_SECOND_SHARE_OF_MISSES = 0.1  # for a face at the very edge of the answer; the others are lost far less often
+_MOST_SECOND_MISS = 1e-3  # a lower recall target would gain little time here
 _NO_MASK = np.zeros(0, bool)
 
 Candidates = tuple[Rows, Rows]  # all queries' rows, and where each query's end
@@ -44,20 +48,27 @@ class Scanner:
         self.leaves = Leaves(sizes, trained.copies, codec.code_bytes)
         metric = metric_named(trained.metric)
         self._metric, self._room = metric, _LEAST_ROOM + trained.faces // 16
+        self._second = SecondCodes(space.middle, isinstance(vectors, Kept) and not metric.l1)
         # Plain tuples, since Numba is slow to recognise named ones.
         self._arrays = space.middle, space.axes, codec[:], coarse.codec[:], coarse.blocks, metric.l1
         self._leaf_arrays: LeafArrays | None = None
         self._plans: dict[tuple[Target, int, int, bool], ScanPlan | None] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return self.leaves.nbytes + self._second.nbytes
 
     def add(self, rows: Rows, prepared: Floats, leaves: Rows | None) -> None:
         points = self._ivf_pq.space.project(prepared)
         if leaves is None or leaves.max() >= self._trained.leaf_count or leaves[:, 0].min() < 0:
             leaves = self._trained.assign_points(points).astype(np.int64)
         self.leaves.add(rows, self._ivf_pq.codec.encode(points), leaves)
+        self._second.add(rows, prepared)
         self._leaf_arrays = None
 
     def remove(self, rows: Rows) -> None:
         self.leaves.remove(rows)
+        self._second.remove(rows)
         self._leaf_arrays = None
 
     def plan(self, target: Target, queries: Floats, faces: int, mask: Mask | None) -> ScanPlan | None:
@@ -85,8 +96,9 @@ class Scanner:
             _NO_MASK if mask is None else mask,
             plan[:],
             self._room,
-            self._vectors.floats.array,
-            target.k,
+            self._second.arrays,
+            self._vectors.stored,
+            _wanted(target, self._metric.unit),
             self._metric.unit,
             target.max_distance,
         )
@@ -130,7 +142,10 @@ class Scanner:
         return self._rerank(queries, self._candidates(queries, plan, mask, room), target)
 
     def _rerank(self, queries: Floats, candidates: Candidates, target: Target) -> Answer:
-        heaps = self._vectors.compare_own(queries, *candidates, target.k)
+        rows, ends = candidates
+        wanted = _wanted(target, self._metric.unit)
+        ends = shortlist(queries, self._second.arrays, self._vectors.stored, rows, ends, wanted)
+        heaps = self._vectors.compare_own(queries, rows[: ends[-1]], ends, target.k)
         return routines.in_order(heaps, target.k, self._metric.l1, self._metric.unit, target.max_distance)
 
     def _candidates(self, queries: Floats, plan: ScanPlan, mask: Mask | None, room: int) -> Candidates:
@@ -212,6 +227,14 @@ class Scanner:
         nearest = self._trained.assign_points(self._ivf_pq.space.project(queries))
         nearby = (np.concatenate([self.leaves.rows_in(leaf) for leaf in leaves]) for leaves in nearest)
         return float(min(np.count_nonzero(mask[rows[rows < len(mask)]]) / (1 + len(rows)) for rows in nearby))
+
+
+@lru_cache
+def _wanted(target: Target, unit: bool) -> tuple[int, float, float]:
+    """What `shortlist` takes."""
+    largest_gap = 2 * target.max_distance if unit else target.max_distance * target.max_distance
+    miss = min(max(target.miss * _SECOND_SHARE_OF_MISSES, 1e-12), _MOST_SECOND_MISS)
+    return target.k, largest_gap, -NormalDist().inv_cdf(miss)
 
 
 def _joined(own: list[Rows]) -> Candidates:

@@ -10,12 +10,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from faceleaf.index.compiling import kernel
-from faceleaf.index.widths import BLOCK, GROUP_BYTES, LANES, STEPS
+from faceleaf.index.widths import BLOCK, GROUP_BYTES, LANES, LINE, QUERIES_TOGETHER, STEPS
 
-_CACHE_LINE = 64
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BYTES, _HALF_BYTES = ir.VectorType(_I8, BLOCK), ir.VectorType(_I8, 16)
+_WORDS, _LINE = ir.VectorType(_I32, LANES), ir.VectorType(_I8, LINE)
 _SCORES = ir.VectorType(_I16, BLOCK)
 _SHUFFLES = (("avx512bw", 64, "llvm.x86.avx512.pshuf.b.512"), ("avx2", 32, "llvm.x86.avx2.pshuf.b"))
 
@@ -84,6 +84,13 @@ def load(_: Any, builder: Any, floats: Any, place: Any) -> Any:
     return builder.load(_address(builder, floats, place, _FLOATS), align=4)
 
 
+@_instruction(Lanes)
+def load_scaled(_: Any, builder: Any, shorts: Any, place: Any, scale: Any) -> Any:
+    """16-bit integers times `scale`. Like `square`, it is never fused with an addition."""
+    whole = builder.load(_address(builder, shorts, place, ir.VectorType(_I16, LANES)), align=2)
+    return builder.fmul(builder.sitofp(whole, _FLOATS), scale)
+
+
 @_instruction(types.none)
 def store(_: Any, builder: Any, floats: Any, place: Any, lanes: Any) -> None:
     builder.store(lanes, _address(builder, floats, place, _FLOATS), align=4)
@@ -117,6 +124,16 @@ def root(_: Any, builder: Any, lanes: Any) -> Any:
 def square(_: Any, builder: Any, lanes: Any) -> Any:
     """Unlike `*`, never fused with an addition, so every processor rounds it alike."""
     return builder.fmul(lanes, lanes)
+
+
+@_instruction(Lanes)
+def hadamard(_: Any, builder: Any, lanes: Any) -> Any:
+    """The Walsh-Hadamard transform of the 16 numbers, which makes them 4 times as long."""
+    for bit in (1, 2, 4, 8):
+        partners = _pick(builder, lanes, lanes, [lane ^ bit for lane in range(LANES)])
+        signs = _FLOATS([-1.0 if lane & bit else 1.0 for lane in range(LANES)])
+        lanes = builder.fadd(partners, builder.fmul(lanes, signs, flags=("contract",)), flags=("contract",))
+    return lanes
 
 
 @_instruction(types.float32)
@@ -207,15 +224,27 @@ def _look_up(context: Any, builder: Any, table: Any, nibbles: Any) -> Any:
     return _joined(builder, parts)
 
 
-def _add_byte(context: Any, builder: Any, blocks: list[Any], tables: list[Any], place: Any, sums: list[Any]) -> None:
-    """Add the two entries that one byte of each code selects to each table's sums, which saturate at 255."""
+def _add_byte(
+    context: Any, builder: Any, blocks: list[Any], tables: list[Any], first: Any, at: int, sums: list[Any]
+) -> None:
+    """Add the two entries that one byte of each code selects to each table's sums, which saturate at 255.
+
+    The byte's column and its two tables both lie `at` bytes past `first`, which starts a line.
+    """
+    place = builder.add(first, _I64(at))
     codes = _joined(builder, [builder.load(_address(builder, block, place, _BYTES), align=1) for block in blocks])
     halves = builder.and_(codes, codes.type(15)), builder.lshr(codes, codes.type(4))
     add = f"llvm.uadd.sat.v{codes.type.count}i8"
     for half, nibbles in enumerate(halves):
+        line, within = divmod(at + 16 * half, LINE)
         for table, slot in zip(tables, sums, strict=True):
-            entries = _address(builder, table, builder.add(place, _I64(16 * half)), _HALF_BYTES)
-            found = _look_up(context, builder, builder.load(entries, align=1), nibbles)
+            if _has(context, "avx512vbmi") and codes.type == _LINE:
+                # One load serves four tables. Repeating each across a register would take as long as its look-up.
+                four, places = _load_line(builder, table, first, _I64(line)), builder.or_(nibbles, _LINE(within))
+                found = _call(builder, "llvm.x86.avx512.permvar.qi.512", _LINE, four, places)
+            else:
+                entries = _address(builder, table, builder.add(place, _I64(16 * half)), _HALF_BYTES)
+                found = _look_up(context, builder, builder.load(entries, align=1), nibbles)
             builder.store(_call(builder, add, codes.type, builder.load(slot), found), slot)
 
 
@@ -230,7 +259,7 @@ def _score(
     totals = [[cgutils.alloca_once_value(builder, words(None)) for _ in ("all", "odd")] for _ in tables]
     sums = [cgutils.alloca_once(builder, octets) for _ in tables]
     # Unrolling a whole group gains a few percent, but the portable look-up is slow to compile so many times.
-    stride = GROUP_BYTES * BLOCK if _has(context, "avx2") else _CACHE_LINE
+    stride = GROUP_BYTES * BLOCK if _has(context, "avx2") else LINE
     with cgutils.for_range(builder, groups) as group:
         for slot in sums:
             builder.store(octets(None), slot)
@@ -238,10 +267,9 @@ def _score(
             first = builder.mul(group.index, _I64(GROUP_BYTES * BLOCK))
             first = builder.add(first, builder.mul(part.index, _I64(stride)))
             for at in range(0, stride, BLOCK):
-                place = builder.add(first, _I64(at))
-                for later in coming if at % _CACHE_LINE == 0 else []:
-                    _prefetch(builder, later, place)
-                _add_byte(context, builder, blocks, tables, place, sums)
+                for later in coming if at % LINE == 0 else []:
+                    _prefetch(builder, later, builder.add(first, _I64(at)))
+                _add_byte(context, builder, blocks, tables, first, at, sums)
         for pair, its_sums in zip(totals, sums, strict=True):
             paired = builder.bitcast(builder.load(its_sums), words)
             for slot, widened in zip(pair, (paired, builder.lshr(paired, words(8))), strict=True):
@@ -287,7 +315,7 @@ def score_block(context: Any, builder: Any, *values: Any) -> None:
 def score_run(context: Any, builder: Any, *values: Any) -> Any:
     """Score `count` blocks from `first` for a tuple of queries. Returns the rows filled in `passing` and `scores`.
 
-    A row is a block in which a query has a score within its cut: `query << 40 | block << 32 | bits`.
+    A row is a block in which a query has a score within its cut: `query << 8 | block`.
     Meanwhile `coming` is prefetched, from `cursor` on and `step` further for each block, both in 1/`STEPS` of an entry.
     """
     codes, first, count, groups, coming, cursor, step, tables, queries, cuts, scores, passing = values
@@ -308,12 +336,70 @@ def score_run(context: Any, builder: Any, *values: Any) -> Any:
             for query, cut, own in zip(queries, its_cuts, its_scores, strict=True):
                 row = builder.load(filled)
                 builder.store(own, _address(builder, scores, builder.mul(row, _I64(BLOCK)), _SCORES), align=2)
-                bits = _within(builder, own, cut)
-                name = builder.or_(builder.shl(query, _I64(40)), builder.shl(number, _I64(32)))
-                builder.store(builder.or_(name, bits), builder.gep(passing, [row]))
-                kept = builder.and_(there, builder.icmp_unsigned("!=", bits, _I64(0)))
+                builder.store(builder.or_(builder.shl(query, _I64(8)), number), builder.gep(passing, [row]))
+                kept = builder.and_(there, builder.icmp_unsigned("!=", _within(builder, own, cut), _I64(0)))
                 builder.store(builder.add(row, builder.zext(kept, _I64)), filled)
     return builder.load(filled)
+
+
+def _add_products(context: Any, builder: Any, sums: Any, small: Any, signed: Any) -> Any:
+    """Add to each of 16 sums the products of its four bytes in `small`, which are 0 to 127, and in `signed`."""
+    if _has(context, "avx512vnni"):
+        return _call(builder, "llvm.x86.avx512.vpdpbusd.512", _WORDS, sums, small, signed)
+    if _has(context, "avx2"):
+        pairs, words, parts = ir.VectorType(_I16, 16), ir.VectorType(_I32, 8), []
+        for halves in zip(_split(builder, small, 32), _split(builder, signed, 32), strict=True):
+            paired = _call(builder, "llvm.x86.avx2.pmadd.ub.sw", pairs, *halves)
+            parts.append(_call(builder, "llvm.x86.avx2.pmadd.wd", words, paired, pairs(1)))
+        return builder.add(sums, _joined(builder, parts))
+    pairs = ir.VectorType(_I16, LINE // 2)
+    small, signed = builder.bitcast(small, pairs), builder.bitcast(signed, pairs)
+    low = builder.mul(builder.and_(small, pairs(255)), builder.ashr(builder.shl(signed, pairs(8)), pairs(8)))
+    high = builder.mul(builder.lshr(small, pairs(8)), builder.ashr(signed, pairs(8)))
+    paired = builder.bitcast(builder.add(low, high), _WORDS)
+    halves = builder.ashr(builder.shl(paired, _WORDS(16)), _WORDS(16)), builder.ashr(paired, _WORDS(16))
+    return builder.add(sums, builder.add(*halves))
+
+
+def _load_line(builder: Any, octets: Any, start: Any, line: Any) -> Any:
+    return builder.load(_address(builder, octets, builder.add(start, builder.mul(line, _I64(LINE))), _LINE), align=1)
+
+
+@_instruction(types.int64)
+def two_bit_product(context: Any, builder: Any, codes: Any, place: Any, lines: Any, weights: Any) -> Any:
+    """The product of `weights` and a code of two bits a number. A line's lowest bits are its first 64 numbers."""
+    slot = cgutils.alloca_once_value(builder, _WORDS(None))
+    with cgutils.for_range(builder, lines) as line:
+        packed, sums = _load_line(builder, codes, place, line.index), builder.load(slot)
+        for plane in range(4):
+            numbers = builder.and_(builder.lshr(packed, _LINE(2 * plane)), _LINE(3))
+            its_weights = _load_line(builder, weights, _I64(plane * LINE), builder.mul(line.index, _I64(4)))
+            sums = _add_products(context, builder, sums, numbers, its_weights)
+        builder.store(sums, slot)
+    return builder.sext(_call(builder, "llvm.vector.reduce.add.v16i32", _I32, builder.load(slot)), _I64)
+
+
+@_instruction(types.none)
+def byte_products(context: Any, builder: Any, *values: Any) -> None:
+    """Store the products of 16 vectors with `QUERIES_TOGETHER` queries, as a row of floats for each query.
+
+    A line of `faces` holds four numbers of each vector, and `queries` holds four numbers of each query in turn.
+    """
+    faces, place, lines, queries, query_place, products = values
+    words = builder.bitcast(builder.gep(queries, [query_place]), _I32.as_pointer())
+    together = QUERIES_TOGETHER if _has(context, "avx512vnni") else 4  # as many sums as the registers hold
+    for first in range(0, QUERIES_TOGETHER, together):
+        slots = {query: cgutils.alloca_once_value(builder, _WORDS(None)) for query in range(first, first + together)}
+        with cgutils.for_range(builder, lines) as line:
+            numbers = _load_line(builder, faces, place, line.index)
+            its_words = builder.gep(words, [builder.mul(line.index, _I64(QUERIES_TOGETHER))])
+            for query, slot in slots.items():
+                word = builder.load(builder.gep(its_words, [_I64(query)]), align=1)
+                repeated = builder.bitcast(_spread(builder, word, LANES), _LINE)
+                builder.store(_add_products(context, builder, builder.load(slot), numbers, repeated), slot)
+        for query, slot in slots.items():
+            row = _address(builder, products, _I64(query * LANES), _FLOATS)
+            builder.store(builder.sitofp(builder.load(slot), _FLOATS), row, align=4)
 
 
 @kernel

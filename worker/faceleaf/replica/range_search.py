@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceleaf.index import Index, TrainedIndex
+from faceleaf.index.byte_vectors import ByteVectors
 from faceleaf.replica.lookup import Rows
 
 Floats = NDArray[np.float32]
@@ -16,6 +17,7 @@ _TILE = 1024  # vectors multiplied at once, so that their scores stay in the cac
 _NEVER = np.finfo(np.float32).min / 2
 _MOST_CANDIDATES = 50_000
 _USUAL_MATCHES = 16
+_MEASURING_COST = 128  # one candidate takes about as long to measure as this many to multiply as floats
 
 
 class Neighbours(NamedTuple):
@@ -39,8 +41,9 @@ class RangeSearch(Protocol):
         """`among` limits it to these slots, which must be filled."""
 
 
-def range_search(dim: int, metric: str) -> RangeSearch:
-    return _CityBlock(dim) if metric == "l1" else _Euclidean(dim, unit=metric == "cosine")
+def range_search(dim: int, metric: str, *, rough_nearest: bool = False) -> RangeSearch:
+    """With `rough_nearest` it is several times as fast, but a nearest vector out of range may lose a near tie."""
+    return _CityBlock(dim) if metric == "l1" else _Euclidean(dim, metric == "cosine", rough_nearest)
 
 
 def unit(vectors: Floats) -> Floats:
@@ -62,12 +65,16 @@ class _Euclidean:
 
     A slot holds (v, -|v|²/2), whose product with (q, 1) is (|q|² - |q - v|²) / 2. Both squared lengths are shrunk by
     the most that rounding can cost a float32 product, so no vector in range is missed.
+
+    With `uses_bytes` the product is taken on bytes. Their bound is wider, and too wide for vectors that are far longer
+    than the distances between them, so floats take over if it lets too many through.
     """
 
-    def __init__(self, dim: int, unit: bool) -> None:
+    def __init__(self, dim: int, unit: bool, uses_bytes: bool) -> None:
         self._unit = unit
         self._shrink = 1 - 2 * (dim + 4) * float(np.finfo(np.float32).eps)
         self._matrix = np.empty((0, dim + 1), np.float32)
+        self._bytes = ByteVectors(dim) if uses_bytes else None
         self._end = 0
 
     def put(self, slots: Rows, vectors: Floats) -> None:
@@ -80,9 +87,13 @@ class _Euclidean:
         prepared = self._prepare(vectors)
         self._matrix[slots, :-1] = prepared
         self._matrix[slots, -1] = _squared_lengths(prepared) * (-self._shrink / 2)
+        if self._bytes:
+            self._bytes.put(slots, prepared, self._matrix[slots, -1])
 
     def remove(self, slots: Rows) -> None:
         self._matrix[slots, :-1], self._matrix[slots, -1] = 0, _NEVER
+        if self._bytes:
+            self._bytes.remove(slots)
 
     def vectors(self, slots: Rows) -> Floats:
         return self._matrix[slots, :-1]
@@ -93,19 +104,19 @@ class _Euclidean:
         lengths = _squared_lengths(prepared)
         reach = 2 * max_distance if self._unit else min(max_distance, 1e18) ** 2
         floors = np.maximum((lengths * self._shrink - reach * (1 + 1e-6)) / 2, _NEVER / 2)
-        if (candidates := _scan(matrix, prepared, floors)) is None:
+        most = min(_MOST_CANDIDATES, len(queries) * (_USUAL_MATCHES + len(matrix) // _MEASURING_COST))
+        candidates = self._bytes.candidates(prepared, floors, most) if self._bytes and among is None else None
+        if (candidates := candidates or _scan(matrix, prepared, floors)) is None:
             for half in np.array_split(queries, 2):
                 yield from self.search(half, max_distance, among)
             return
 
-        asked, places, best = candidates
-        nearest = np.where(best > _NEVER / 2, self._distances(np.maximum(lengths - 2 * best, 0)), np.inf)
-        distances = np.empty(len(asked), np.float32)
+        asked, places = candidates
+        nearest, distances = np.full(len(queries), np.inf, np.float32), np.empty(len(asked), np.float32)
         for first in range(0, len(asked), _TILE):
             part = slice(first, first + _TILE)
             gaps = matrix[places[part], :-1] - prepared[asked[part]].astype(np.float64)
             distances[part] = self._distances(_squared_lengths(gaps))
-        nearest[asked] = np.inf  # the measured distances are more precise than the scores
         np.minimum.at(nearest, asked, distances)
         within = np.flatnonzero(distances <= np.float64(max_distance))
         within = within[np.argsort(asked[within], kind="stable")]
@@ -150,24 +161,24 @@ class _CityBlock:
             yield Neighbours(nearest, slots[within], distances[within])
 
 
-def _scan(
-    matrix: Floats, queries: Floats, floors: NDArray[np.float64]
-) -> tuple[Rows, Rows, NDArray[np.float64]] | None:
-    """The query and row of each score that reaches its floor, and each query's best. None if there are too many."""
+def _scan(matrix: Floats, queries: Floats, floors: NDArray[np.float64]) -> tuple[Rows, Rows] | None:
+    """The query and row of each score that reaches its floor, or else of a query's best. None if there are too many."""
     extended = np.vstack([queries.T, np.ones(len(queries), np.float32)])
-    scores, best = np.empty((_TILE, len(queries)), np.float32), np.full(len(queries), _NEVER, np.float64)
-    asked, places, count = [np.empty(0, np.int64)], [np.empty(0, np.int64)], 0
+    scores, best = np.empty((_TILE, len(queries)), np.float32), np.full(len(queries), _NEVER / 2, np.float32)
+    asked, places, best_places, count = [], [], np.full(len(queries), -1), 0
     for first in range(0, len(matrix), _TILE):
         tile = matrix[first : first + _TILE]
         tops = np.matmul(tile, extended, out=scores[: len(tile)]).max(axis=0)
-        np.maximum(best, tops, out=best)
+        if len(better := np.flatnonzero(tops > best)):
+            best[better], best_places[better] = tops[better], first + scores[: len(tile), better].argmax(axis=0)
         if len(near := np.flatnonzero(tops >= floors)):
             rows, columns = np.nonzero(scores[: len(tile), near] >= floors[near])
             asked.append(near[columns])
             places.append(rows + first)
             if (count := count + len(rows)) > _MOST_CANDIDATES and len(queries) > 1:
                 return None
-    return np.concatenate(asked), np.concatenate(places), best
+    unmatched = np.flatnonzero((best < floors) & (best_places >= 0))
+    return np.concatenate([*asked, unmatched]), np.concatenate([*places, best_places[unmatched]])
 
 
 def _squared_lengths(vectors: NDArray[np.floating]) -> NDArray[np.float64]:

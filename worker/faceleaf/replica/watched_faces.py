@@ -86,7 +86,7 @@ class WatchedFaces:
         self.exclusions = Exclusions(dim, metric)
         self._dim, self._metric = dim, metric
         self._lock = Lock()
-        self._vectors = range_search(dim, metric)
+        self._vectors = range_search(dim, metric, rough_nearest=True)
         self._entries: dict[int, Entry] = {}  # by slot
         self._changed_at: dict[int, float] = {}  # by slot, the latest last
         self._slots: dict[int, int] = {}  # by row
