@@ -84,7 +84,7 @@ def main():
         (worker, client), ready = timed(lambda: serve_built(gallery, "all"))
         warm_up(client, data.queries)
         found, milliseconds = ask_singly(client, data.queries, K)
-        used = memory(worker)
+        used, held = memory(worker), worker.metric("faceleaf_index_bytes")
         calm = p99_while(client, data.queries, lambda seconds, _: seconds < CALM_SECONDS)
         busy = during_rebuild(gallery, client, data)
     rows = [
@@ -95,7 +95,7 @@ def main():
         ["Start-up, until it answers, s", ready],
         ["For comparison, only reading the faces from Redis, s", read],
         ["Worker's memory, MiB", used / 2**20],
-        ["Of that, the float32 vectors, MiB", data.vectors.nbytes / 2**20],
+        ["Of that, the index with its vectors, MiB", held / 2**20],
         ["A build, s", build],
         ["Builder's peak memory, MiB", builder / 2**20],
     ]

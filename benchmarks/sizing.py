@@ -24,6 +24,7 @@ from benchmarks.stage import (
 )
 
 DIM = 512
+KEPT_BYTES = 2 * DIM + 2 * DIM // 4  # a 16-bit vector, and its second code in two generations
 CACHED_FACES = 1_000_000  # the workload's own size
 QUERIES = 1000
 ESTIMATED = (5, 10, 30, 100)  # millions of faces
@@ -73,8 +74,8 @@ def measured_table(points):
 def estimates(smaller, larger):
     """Straight lines through the two points. During a rebuild a worker holds two generations of the index."""
     slope = Measured(*(np.subtract(larger, smaller) / (larger.faces - smaller.faces)).tolist())
-    a_face = [slope.redis, slope.worker + slope.index, slope.worker + slope.index + 4 * DIM]
-    held = [larger.redis, larger.worker + larger.index, larger.worker + larger.index + 4 * DIM * larger.faces]
+    a_face = [slope.redis, slope.worker + slope.index, slope.worker + slope.index + KEPT_BYTES]
+    held = [larger.redis, larger.worker + larger.index, larger.worker + larger.index + KEPT_BYTES * larger.faces]
     rows = [
         [
             "Each further million",
