@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import groupby
 from operator import attrgetter
 
 import numpy as np
@@ -21,18 +22,21 @@ _ROUNDING = 1e-5  # the same photo under two names is no nearer under either
 def nearest_named(alerts: Sequence[Candidate], replica: Replica, gallery: GallerySettings) -> dict[str, Match]:
     """By alert id, the nearest named face in the replica, for as many alerts as there is time."""
     found: dict[str, Match] = {}
-    deadline, matched = time.monotonic() + PATIENCE, [(each, each.match.distance) for each in alerts if each.match]
+    deadline = time.monotonic() + PATIENCE
+    # A sighting's alerts come together, and share one search.
+    matched = [[*its] for _, its in groupby((each for each in alerts if each.match), lambda each: id(each.compared))]
     for first in range(0, len(matched), _QUERIES_AT_ONCE):
-        part, distances = zip(*matched[first : first + _QUERIES_AT_ONCE], strict=True)
-        queries = np.array([each.compared.seen.vector for each in part])
-        reach = max(gallery.max_distance or 0, *distances)
+        part = matched[first : first + _QUERIES_AT_ONCE]
+        queries = np.array([its[0].compared.seen.vector for its in part])
+        reach = max(gallery.max_distance or 0, *(each.match.distance for its in part for each in its if each.match))
         if (left := deadline - time.monotonic()) <= 0 or not replica.quick.acquire(timeout=left):
             break
         try:
             answer = replica.index.search(queries, 1, reach, gallery.recall, mask=replica.catalog["person"] != 0)
-            for each, (row,), (distance,) in zip(part, *(array.tolist() for array in answer), strict=True):
+            for its, (row,), (distance,) in zip(part, *(array.tolist() for array in answer), strict=True):
                 if row >= 0:
-                    found[each.claim.alert_id] = match_of(replica.catalog.face(row), distance, gallery.metric)
+                    named = match_of(replica.catalog.face(row), distance, gallery.metric)
+                    found.update((each.claim.alert_id, named) for each in its)
         finally:
             replica.quick.release()
     return found
