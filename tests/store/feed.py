@@ -71,7 +71,7 @@ class Feed:
         self.time += 1
         event = {"op": op, **fields}
         if code := self.model.apply(
-            {key: value for key, value in event.items() if key not in ("expires_at", "thumbnail", "until")}
+            {key: value for key, value in event.items() if key not in ("expires_at", "thumbnail", "until", "model")}
         ):
             self.expected_refusals[partition, len(self.events[partition])] = code
         self.events[partition].append((self.time, codec.encode(event)))

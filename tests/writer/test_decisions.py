@@ -202,6 +202,15 @@ def test_a_watch_with_no_list_keeps_its_meaning_only_if_it_was_sent_before_forma
     assert feed.watched() == {("person", "Bob"): ["x"]}
 
 
+def test_a_second_model_is_refused_by_any_writer_unless_it_was_sent_before_format_3(redis):
+    feed = Feed(redis)
+    feed.format_3_since = feed.time + 3
+    assert feed.run(face("a", model="old"), face("b", model="older"), face("c", model="new")) == []
+    feed.take_over()
+    assert feed.run(face("d", model="old"), face("e", model="new"), face("f")) == ["wrong_model"]
+    assert set(feed.faces()) == set("abcef")
+
+
 def test_a_readmission_that_is_refused_lifts_nothing(feed):
     feed.run(face("a", person="Ann"), op("erase", person="Ann"), face("b"), op("label", id="b", person="Bob"))
     assert feed.run(face("b", of="a", readmit=True), face("c", of="a")) == ["conflict", "erased"]
