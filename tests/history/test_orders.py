@@ -10,6 +10,7 @@ from faceleaf.protocol.alerts import Alert
 from faceleaf.store.connect import connect
 from faceleaf.store.history import History, filing
 from faceleaf.store.keyspace import delete_keys
+from faceleaf.store.loading import Loader
 from tests.faults.rig import alerts, events
 from tests.history.searching import all_in_redis
 from tests.store.feed import PARTITIONS, Feed
@@ -59,3 +60,18 @@ def test_the_history_is_as_the_model_says(feed, seed, writer_pace, history_pace)
     feed.run({"op": "erase", "person": "Everyone Merged"})
     assert alerts.in_history(History(feed.store)) == alerts.in_model(feed.model)
     assert b"Everyone" not in all_in_redis(feed.store.redis, feed.store.gallery)
+
+
+def test_a_replay_keeps_the_exclusion_of_someone_whose_former_name_was_erased_later(feed):
+    sighting = {"id": "a", "person": "Ann", "vector": bytes(4 * events.DIM), "as_of": bytes(20).hex()}
+    feed.model.apply = lambda _: None  # it knows only of alerts that it has raised
+    feed.run({"op": "verdict", "alert_id": "x", "verdict": "wrong"}, {"op": "exclude", "alert_id": "x", **sighting})
+    feed.run({"op": "rename", "person": "Ann", "to": "Anna"}, {"op": "erase", "person": "Ann"})
+
+    again = Feed(feed.store.redis, history=feed.store.history)
+    Loader(again.store).recover_erasures(feed.erasures, has_gap=False)
+    again.events = feed.events
+    again.take_over()
+    again.finish()
+    for each in (feed, again):
+        assert [stored.exclusion.person for stored in History(each.store).exclusions()] == ["Anna"]

@@ -291,7 +291,9 @@ class EventRules:
             case GiveVerdict():
                 self._gallery.alerts.give_verdict(event, turn.version)
             case Exclude():
-                self._gallery.alerts.exclude(event)
+                # A replay knows of later erasures, but not yet of a rename before them. After a gap they may never run.
+                has_gap = self._gallery.views[0].state.ordering.has_gap
+                self._gallery.alerts.exclude(event, until=None if has_gap else turn.version)
             case Forget():
                 self._gallery.alerts.forget(event.alert_id)
                 self._keep_out(turn, [], [self._gallery.digests.of_sighting(event.alert_id)])

@@ -73,8 +73,8 @@ class HistoryChanges:
             ("XADD", self._keys.verdict_log, "MAXLEN", "~", _LOGGED_VERDICTS, "*", "alert_id", field),
         ]
 
-    def exclude(self, event: Exclude) -> None:
-        """Does nothing if the verdict was taken back meanwhile, or the sighting or the person is gone."""
+    def exclude(self, event: Exclude, until: bytes | None = None) -> None:
+        """Does nothing if the verdict was taken back meanwhile, or the sighting or the person is gone by `until`."""
         field, person = event.alert_id.encode(), event.person
         stored = self._tables.verdicts.get(field)
         if stored is None or stored.verdict.verdict != "wrong" or self._tables.exclusions.get(field):
@@ -82,7 +82,7 @@ class HistoryChanges:
         if event.alert_id in self._forgotten or self._lineage.erased_at(self._digests.of_sighting(event.alert_id)):
             return
         named = Owner(self._tables.digest(person, event.id), bytes.fromhex(event.as_of), person)
-        if (owner := self._lineage.today(named)) is None or owner.digest == NOBODY:
+        if (owner := self._lineage.today(named, until)) is None or owner.digest == NOBODY:
             return
         by, at, seen_at = stored.verdict.by, stored.verdict.at, None if event.seen_at is None else int(event.seen_at)
         exclusion = Exclusion(event.alert_id, owner.name, event.id, event.camera, seen_at, by, at)

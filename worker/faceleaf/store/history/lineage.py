@@ -56,11 +56,13 @@ class Lineage:
         self.load([digest])
         return self._erasures[digest]
 
-    def today(self, owner: Owner) -> Owner | None:
-        """Follows every change since the owner was known. None if they were erased."""
+    def today(self, owner: Owner, until: bytes | None = None) -> Owner | None:
+        """Follows every change since the owner was known, up to the version `until`. None if they were erased."""
         while owner.digest != NOBODY:
             later = (change for change in self._changes(owner.digest) if change.version > owner.as_of)
             if (change := min(later, key=attrgetter("version"), default=None)) is None:
+                break
+            if until is not None and change.version > until:
                 break
             if change.successor is None:
                 return None
