@@ -27,7 +27,7 @@ def warm_up() -> None:
         space, codec, fit_coarse_quantizer(faces, True, rng), Planner(needs, needs), np.ones(len(faces), np.int32)
     )
     for fetch in (None, faces.__getitem__):
-        index = Index(TrainedIndex(16, "l1", len(faces), 1, ivf_pq), fetch=fetch)
+        index = Index(TrainedIndex(16, "l2", len(faces), 1, ivf_pq), fetch=fetch)
         index.put(np.arange(len(faces)), faces)
         index.search(faces[0], leaves=1)
         index.search(faces[0], exact=True)
