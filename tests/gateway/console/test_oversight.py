@@ -23,7 +23,7 @@ def test_rejections_and_the_audit_log(desk, gallery, client, manager):
     desk.open("person", name=who)
     desk.download("Export")
     desk.go("Audit log")
-    desk.sees("Exported")
+    expect(desk.main.get_by_role("table")).to_contain_text("Exported")
     desk.check_layout("audit")
     desk.main.get_by_text("Filter").click()
     desk.main.get_by_label("Did").select_option("Exported")
