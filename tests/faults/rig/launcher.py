@@ -69,14 +69,16 @@ def run_worker(traps, nursery, ports, arguments):
 
 def rig_elections(traps):
     """For a fault that only one of the workers can meet, and only as the writer."""
-    from faceleaf.worker.ingest import EventHandler
+    from faceleaf.kafka import ElectedMember, TopicPartition
 
-    def partitions_to_read(handler, given, elect=EventHandler.partitions_to_read):
+    def choose_partitions(member, choose=ElectedMember._choose_partitions):
         if pid := traps.switch("writer"):
-            given = range(1024) if int(pid) == os.getpid() else []
-        return elect(handler, given)
+            events = f"{os.environ['FACELEAF_GALLERY']}.events"
+            member._given = [place for place in member._given if place.topic != events]
+            member._given += [TopicPartition(events, number) for number in range(64) if int(pid) == os.getpid()]
+        choose(member)
 
-    EventHandler.partitions_to_read = partitions_to_read
+    ElectedMember._choose_partitions = choose_partitions
 
 
 def restrain_rebuilds(traps):

@@ -16,7 +16,11 @@ _MOST_UNSENT_BYTES = 64 * 2**20
 
 
 class SharedProducer:
-    """A producer that connects when it is first needed, and again after `close`."""
+    """A producer that connects when it is first needed, and again after `close`.
+
+    It is not idempotent, since all that it sends may be repeated. An idempotent one needs an id first, which a broker
+    may be unable to give for 30 s after its controller has frozen.
+    """
 
     def __init__(self, settings: Settings, linger_ms: int = 0) -> None:
         self._settings = settings
@@ -34,6 +38,7 @@ class SharedProducer:
         with self._connecting:
             self._producer = self._producer or open_producer(
                 self._settings,
+                idempotent=False,
                 delivery_seconds=_DELIVERY_SECONDS,
                 linger_ms=self._linger_ms,
                 most_unsent_bytes=_MOST_UNSENT_BYTES,
