@@ -236,7 +236,7 @@ def test_a_crowded_query_is_scanned_again_without_its_batch(one_photo_each):
 
 
 @pytest.mark.parametrize(
-    ("options", "code_bytes"), [({"max_distance": 0.5}, 16), ({"max_distance": 0.68}, 32), ({}, 64)]
+    ("options", "code_bytes"), [({"max_distance": 0.5}, 24), ({"max_distance": 0.68}, 32), ({}, 64)]
 )
 def test_codes_suit_the_threshold_and_its_lack(options, code_bytes):
     crowd = Crowd(256)

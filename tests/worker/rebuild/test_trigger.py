@@ -38,14 +38,14 @@ def test_a_builder_whose_clock_is_ahead_puts_nothing_off():
     [
         ({"max_distance": 0.68}, 32),
         ({"max_distance": None}, 64),
-        ({"recall": 0.9999}, 24),
-        ({"max_distance": 0.5}, 16),
-        ({"recall": 0.9}, 16),
-        ({"recall": 1}, 16),
+        ({"recall": 0.999999}, 32),
+        ({"max_distance": 0.5}, 24),
+        ({"recall": 0.9}, 24),
+        ({"recall": 1}, 24),
     ],
 )
 def test_a_setting_starts_a_rebuild_if_it_calls_for_other_codes(change, code_bytes):
     changed = SETTINGS.changed(**change)
     assert wanted_code_bytes(changed) == code_bytes
-    assert (progress(head(changed), 0, 1000, now=101) >= 1) == (code_bytes != 16)
+    assert (progress(head(changed), 0, 1000, now=101) >= 1) == (code_bytes != 24)
     assert progress(head(changed, wanted_code_bytes=None, leaves=1), 0, 1000, now=101) == 0, "it has no codes"

@@ -8,7 +8,7 @@ from faceleaf.index.metric import Metric, padded
 from faceleaf.index.widths import GROUP_BYTES
 
 FEWEST_FACES = 512  # with fewer, an exact scan is as fast, and what was trained would give single faces away
-_LEAST_BYTES, _MOST_BYTES = 16, 64
+_LEAST_BYTES, _MOST_BYTES = 24, 64  # with 16, the extra candidates cost a batch more than the scan saves
 _AXES_A_BYTE = 13
 _USUAL_RECALL = 0.99
 _CROWD_SIGMAS = 4  # how far above a stranger's usual score the cut must lie, to let few of them through
@@ -45,7 +45,7 @@ def code_length(
     if _USUAL_RECALL < recall < 1:  # a code's error falls as the root of its length. At 1, codes are not used
         wanted *= (_sigmas(recall) / _sigmas(_USUAL_RECALL)) ** 2
     if max_bytes_per_face:  # candidates come over the network, with no second code to rule them out
-        wanted = max(24, min(max(1.5 * wanted if metric.unit else wanted, 32), max_bytes_per_face / 3))
+        wanted = min(max(1.5 * wanted if metric.unit else wanted, 32), max_bytes_per_face / 3)
     wanted = min(max(wanted, _LEAST_BYTES), _MOST_BYTES, max(32, dim / 4), padded(dim) / 2)
     return GROUP_BYTES * round(wanted / GROUP_BYTES)
 
