@@ -157,6 +157,21 @@ def test_a_persons_visits_are_their_camera_faces_and_the_unnamed_ones_that_match
     assert visits(door[0], person="Ada", since=NOON + 3, until=NOON + 12, camera="c0") == [12, 9, 6, 3]
 
 
+def test_a_persons_visits_leave_out_the_unnamed_faces_of_a_lookalike_who_was_marked_wrong():
+    vectors = random_faces(1400, 64)
+    ada, double = vectors[0].copy(), vectors[0] + 0.7 * vectors[1]
+    vectors[1::2], vectors[2::2] = double + 0.1 * vectors[1::2], ada + 0.1 * vectors[2::2]
+
+    def describe(row):
+        return {"person": "Ada" if row < 2 else None, "camera": "door" if row else None, "seen_at": NOON + row}
+
+    vectors[1] = ada
+    replicated = Replicated(vectors, describe, max_distance=0.4)
+    for person, wanted in (("Bo", range(1399, 0, -1)), ("Ada", [*range(1398, 0, -2), 1])):
+        replicated.replica.watched.exclusions.replace([(person, "0", double.astype("<f4").tobytes())])
+        assert visits(replicated, person="Ada") == list(wanted)
+
+
 def test_a_vectors_visits_are_named_or_not(door):
     replicated, vectors = door
     assert visits(replicated, vector=vectors[0].tobytes()) == visits(replicated, id=0) == list(range(1498, 1, -2))

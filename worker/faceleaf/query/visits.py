@@ -22,10 +22,11 @@ from faceleaf.store.records import key_of
 
 COMPARED_FACES = 64  # of one person
 _FIRST_K, _LARGEST_K = 64, 16_384
+_ROWS_AT_ONCE = 512
 
 
 def visits(replica: Replica, gallery: GallerySettings, request: ListVisits) -> VisitsPage:
-    """A person's visits are the faces that have their name, and the unnamed ones that match theirs."""
+    """A person's visits are the faces that have their name, and the unnamed ones that match and are not excluded."""
     catalog = replica.catalog
     plan = Plan.of(Search(id="any", max_distance=request.max_distance, min_similarity=request.min_similarity), gallery)
     if plan.max_distance is None:
@@ -38,11 +39,14 @@ def visits(replica: Replica, gallery: GallerySettings, request: ListVisits) -> V
         own = catalog.rows_with("person", Ranges.of_keys([key_of(request.person)]))
         queries, own = _faces_of(replica, str(request.person), own), own[allowed[own]]
         allowed &= catalog["person"] == 0
-    found = catalog.by_time(np.concatenate([own, *_all_within(replica, queries, plan, allowed)]))
+    matching = _all_within(replica, queries, plan, allowed)
+    if request.person is not None:
+        matching = _not_excluded(replica, str(request.person), queries, matching)
+    found = catalog.by_time(np.concatenate([own, matching]))
 
     rows = rows_after(found, request.cursor)[: request.wanted + 1]
-    distances = _nearest_distances(replica, queries, rows)
-    matches = (match_of(catalog.face(row), distances[row], gallery.metric) for row in rows.tolist() if row in distances)
+    measured = zip(rows.tolist(), _nearest_distances(replica, queries, rows).tolist(), strict=True)
+    matches = (match_of(catalog.face(row), distance, gallery.metric) for row, distance in measured if distance < inf)
     page, cursor = page_of(matches, request.wanted)
     return VisitsPage(page, cursor, len(found.rows), plan.max_distance)
 
@@ -67,7 +71,7 @@ def _faces_of(replica: Replica, person: str, rows: Rows) -> Floats:
     return found
 
 
-def _all_within(replica: Replica, queries: Floats, plan: Plan, allowed: NDArray[np.bool_]) -> list[Rows]:
+def _all_within(replica: Replica, queries: Floats, plan: Plan, allowed: NDArray[np.bool_]) -> Rows:
     """Each round leaves out the faces found so far, and asks again for the queries whose answers were full."""
     found, k = [], _FIRST_K
     while len(queries):
@@ -75,13 +79,22 @@ def _all_within(replica: Replica, queries: Floats, plan: Plan, allowed: NDArray[
         found.append(rows[rows >= 0])
         allowed[found[-1]] = False
         queries, k = queries[rows[:, -1] >= 0], min(4 * k, _LARGEST_K)
-    return found
+    return np.concatenate(found)
 
 
-def _nearest_distances(replica: Replica, queries: Floats, rows: Rows) -> dict[int, float]:
-    """By row, to the nearest query. A face that was deleted a moment ago may be missing."""
-    nearest: dict[int, float] = {}
-    found, distances = replica.index.search_rows(queries, rows, max(1, len(rows)))
-    for row, distance in zip(found[found >= 0].tolist(), distances[found >= 0].tolist(), strict=True):
-        nearest[row] = min(distance, nearest.get(row, inf))
-    return nearest
+def _not_excluded(replica: Replica, person: str, faces: Floats, rows: Rows) -> Rows:
+    """As for alerts, a face that is nearer to one of the person's exclusions than to their faces is not theirs."""
+    if (lookalikes := replica.watched.exclusions.lookalikes(person)) is None:
+        return rows
+    return rows[_nearest_distances(replica, faces, rows) <= _nearest_distances(replica, lookalikes, rows)]
+
+
+def _nearest_distances(replica: Replica, queries: Floats, rows: Rows) -> NDArray[np.float64]:
+    """From each row to the nearest query. It is infinite for a face that was deleted a moment ago."""
+    distinct, places = np.unique(rows, return_inverse=True)
+    nearest = np.full(len(distinct), inf)
+    for first in range(0, len(distinct), _ROWS_AT_ONCE):
+        part = distinct[first : first + _ROWS_AT_ONCE]
+        found, distances = replica.index.search_rows(queries, part, len(part))
+        np.minimum.at(nearest, first + np.searchsorted(part, found[found >= 0]), distances[found >= 0])
+    return nearest[places]

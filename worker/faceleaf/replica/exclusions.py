@@ -30,6 +30,9 @@ class Exclusions:
             packed[_subject(person, face_id)].append(vector)
         self._vectors = {subject: vectors.stack(its, self._dim) for subject, its in packed.items()}
 
+    def lookalikes(self, person: str) -> Floats | None:
+        return self._vectors.get(_subject(person, ""))
+
     def excludes(self, person: str | None, face_id: str, vector: Floats, distance: float) -> bool:
         """Whether the sighting is nearer to a look-alike than `distance`, which is that to the person's own faces."""
         if (lookalikes := self._vectors.get(_subject(person, face_id))) is None:
