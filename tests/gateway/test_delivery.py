@@ -198,8 +198,12 @@ def test_alerts_reach_each_destination_and_every_trouble_shows(new_gallery, serv
         console_url = "https://faces.example"
         webhooks.desk = {{url = "http://{server.address}/ok", secret = "{SECRET}"}}
         webhooks.gone = {{url = "http://127.0.0.1:{free_port()}/hush", secret = "{SECRET}"}}
-        notifications.chat = {{url = "json://{server.address}/chat", cameras = ["back-*"]}}
         notifications.building = {{url = "mqtt://door:p%40ss@127.0.0.1:{broker.plain}/doors/all"}}
+        [notifications.chat]
+        url = "json://{server.address}/chat"
+        cameras = ["back-*"]
+        watchlists = ["banned", "baned"]
+        rules = ["nigth"]
     """)
 
     def shown():
@@ -227,7 +231,9 @@ def test_alerts_reach_each_destination_and_every_trouble_shows(new_gallery, serv
     assert [(each["picture"], each["link"]) for each in published] == [(PICTURE, link)] * 2
 
     assert "Delivery: gone gets no alerts, and 2 alerts wait: Connection refused" in problems
-    assert [each.level for each in doctor.examine(gallery.settings) if each.subject == "Delivery"] == ["warn", "fail"]
+    findings = [each for each in doctor.examine(gallery.settings) if each.subject == "Delivery"]
+    assert [each.level for each in findings] == ["warn", "fail", "warn", "warn"]
+    assert "chat chooses the rule 'nigth'" in findings[2].text and "chat chooses the list 'baned'" in findings[3].text
     assert re.search(r"gone  failing  2 waiting, [1-9]", gallery.run("status").stdout)
     assert refused in gallery.run("destinations", "list", "--json").stdout
     wait_for(lambda: "faceleaf_destination_set_aside{" in worker.get("/metrics")[1], every=0.25)

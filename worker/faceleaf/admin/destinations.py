@@ -2,15 +2,19 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from faceleaf.client import Client
+from faceleaf.errors import FaceleafError
 from faceleaf.kafka.cluster import Cluster
 from faceleaf.protocol.gallery import Topics
 from faceleaf.store import Store, destinations
 from faceleaf.store.destinations import SetAside, State
 
 _WARNED_SECONDS = 86_400  # after an alert was set aside
+_LISTS_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,22 @@ def read_destinations(cluster: Cluster, store: Store) -> list[DestinationStatus]
         )
         for report in reports.values()
     ]
+
+
+def unknown_choices(cluster: Cluster, store: Store) -> Iterator[str]:
+    """The rules and lists that destinations choose, but that do not exist. A misspelt one loses all its alerts."""
+    reports, gallery = destinations.read(store).values(), store.head().settings
+    for report in reports:
+        for rule in (name for name in report.rules if gallery.rule(name) is None):
+            yield f"{report.name} chooses the rule {rule!r}, but there is none of that name: see `faceleaf rule list`"
+    if not any(report.watchlists for report in reports):
+        return
+    # If no worker answers, another check says so.
+    with suppress(FaceleafError), Client(settings=cluster.settings, timeout=_LISTS_SECONDS) as client:
+        known = {each.name for each in client.lists()}
+        for report in reports:
+            for name in (name for name in report.watchlists if name not in known):
+                yield f"{report.name} chooses the list {name!r}, but nobody is on it: see `faceleaf watchlist lists`"
 
 
 def problems(found: list[DestinationStatus]) -> Iterator[tuple[Literal["warn", "fail"], str]]:

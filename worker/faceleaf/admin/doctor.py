@@ -76,7 +76,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         if status.cameras:
             yield from _check("Cameras", _cameras(status))
         if status.destinations:
-            yield from _check("Delivery", _delivery(status))
+            yield from _check("Delivery", _delivery(cluster, store, status))
         ingest = _ingest(status, lambda: read_status(cluster, store))
         yield from _check("Ingest", chain(_history(cluster, store), ingest))
 
@@ -311,8 +311,9 @@ def _cameras(status: Status) -> Notes:
     yield "ok", f"{sum(camera.state == 'up' for camera in status.cameras):,} of {len(status.cameras):,} up"
 
 
-def _delivery(status: Status) -> Notes:
+def _delivery(cluster: Cluster, store: Store, status: Status) -> Notes:
     yield from destinations.problems(status.destinations)
+    yield from (("warn", text) for text in destinations.unknown_choices(cluster, store))
     yield "ok", f"alerts reach {_count(len(status.destinations), 'destination')}"
 
 

@@ -209,6 +209,8 @@ class Deliverer:
             failures=last.failures + new["failures"],
             set_aside=last.set_aside + new["set_aside"],
             latest_set_aside=[*last.latest_set_aside, *newly_named][-_SET_ASIDE_NAMED:],
+            watchlists=list(map(fields.nfc, self._destination.watchlists)),
+            rules=list(map(fields.nfc, self._destination.rules)),
         )
         destinations.write(store, report)
         self._reported_counts = counts

@@ -33,6 +33,8 @@ class DestinationReport(msgspec.Struct):
     failures: int = 0  # attempts that ever failed
     set_aside: int = 0  # alerts that were ever set aside
     latest_set_aside: list[SetAside] = []
+    watchlists: list[str] = []  # these two are what its settings choose
+    rules: list[str] = []
 
     def state(self, now: float) -> State:
         if now - self.reported_at > SILENT_SECONDS:
