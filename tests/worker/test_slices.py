@@ -157,6 +157,29 @@ def test_each_sighting_raises_its_alert_once_wherever_the_face_is(sliced):
     assert [worker.metric("faceleaf_watched_faces") for worker in sliced.workers.values()] == [8, 8]
 
 
+def test_nearer_names_a_watched_person_whichever_slice_has_their_face(sliced):
+    gallery, client = sliced.gallery, sliced.gallery.client()
+    faces, noises = random_faces(12, seed=77).reshape(2, 6, -1)
+    doubles = faces + 0.2 * noises
+    for kind, vectors in (("banned", faces), ("staff", doubles)):
+        client.apply(
+            {"id": f"{kind}{at}", "vector": vector, "person": f"{kind}{at}", "tags": {"watchlist": kind}}
+            for at, vector in enumerate(vectors)
+        )
+    wait_for(lambda: all(worker.metric("faceleaf_watched_faces") == 20 for worker in sliced.workers.values()))
+    for partition in (0, 1):
+        sightings = [{"id": at, "vector": each.tobytes(), "camera": "gate"} for at, each in enumerate(doubles)]
+        gallery.send(sightings, partition, gallery.topics.sightings)
+
+    def raised():
+        alerts = [each for each in gallery.messages(gallery.topics.alerts) if each["sighting"]["camera"] == "gate"]
+        return len(alerts) >= 24 and {(its["match"]["id"], its["nearer"] and its["nearer"]["id"]) for its in alerts}
+
+    assert wait_for(raised) == {
+        pair for at in range(6) for pair in ((f"banned{at}", f"staff{at}"), (f"staff{at}", None))
+    }
+
+
 def test_a_missing_slice_is_named_unless_another_set_serves(sliced):
     gallery, client = sliced.gallery, sliced.gallery.client()
     sliced.workers["2/2"].stop()
