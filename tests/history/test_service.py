@@ -6,11 +6,16 @@ import secrets
 import time
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
+from pydantic import SecretStr
 
+from faceleaf.client import Client
 from faceleaf.errors import BadField, BadVector, TooLarge
+from faceleaf.local import free_port
+from faceleaf.store.cooldowns import Stranger, share_strangers
 from faceleaf.store.history import AlertFilter
 from faceleaf.store.keyspace import delete_keys
 from tests.gateway.harness import STREAM, GatewayProcess, add_key, next_event
@@ -72,9 +77,10 @@ class Site:
         return self.api.call("POST", "alerts/verdict", key, {"alert_id": alert.alert_id, "verdict": verdict, **fields})
 
     def everything_shown(self, alerts, face_ids):
-        """Every answer that could show a person, but the audit log, which the receipt lists as a copy that remains."""
+        """Every answer that could show a person."""
         api, key = self.api, self.key.manage
         asked = [(path, {}) for path in ("alerts", "exclusions", "people", "watchlists", "lists", "rejections")]
+        asked += [("audit", {"limit": 1000})]
         asked += [("pictures/alert", {"id": alert.alert_id}) for alert in alerts]
         asked += [("pictures/face", {"id": face_id}) for face_id in face_ids]
         answers = [api.call("GET", path, key, **query) for path, query in asked]
@@ -84,6 +90,7 @@ class Site:
         with api.open("GET", "alerts", key, headers=STREAM, since=0) as stream:
             while (event := next_event(stream))["data"].get("alert_id") != last.alert_id:
                 shown.append(json.dumps(event).encode())
+        shown += map(msgspec.json.encode, self.client.alerts(since=0, seconds=0))
         commands = (
             "alerts --since 1d --seconds 0",
             "alerts --until 0s --json",
@@ -140,7 +147,7 @@ def test_nothing_remains_of_someone_who_was_renamed_and_got_a_new_face(site, new
     site.gallery.run("verdict", alerts[1].alert_id, "wrong")
     site.gallery.run("export", tmp_path / "snapshot")
 
-    site.gallery.run("rename", "Ann Maiden", "Ann Married")
+    site.api.post("person/rename", site.key.manage, {"person": "Ann Maiden", "to": "Ann Married"})
     new_face = site.enroll("ann-2", "Ann Married")
     site.gallery.run("delete", "ann-1")
     page = site.api.get("alerts", site.key.monitor, person="Ann Married")
@@ -155,6 +162,10 @@ def test_nothing_remains_of_someone_who_was_renamed_and_got_a_new_face(site, new
     assert (receipt["alerts"], receipt["exclusions"]) == (2, 1)
     traces = ["Maiden", "Married", jpeg("Ann at the door"), jpeg("ann-"), face, new_face, seen, lookalike]
     assert site.traces(traces, alerts, ["ann-1", "ann-2"]) == []
+    (erasure,) = site.api.get("audit", site.key.manage, person="Ann Married", action="erase")["records"]
+    assert (erasure["key"], erasure["people"]) == (site.key.manage.name, ["Ann Married"])
+    looked_up, *_ = site.api.get("audit", site.key.manage, action="view_audit")["records"]
+    assert looked_up["people"] == ["(erased)"]
 
     (copy := new_gallery()).run("restore", tmp_path / "snapshot")
     assert not [each for each in traces if as_bytes(each) in all_in_redis(copy.redis, copy.name)]
@@ -199,6 +210,14 @@ def test_a_name_that_is_used_again_after_an_erasure_starts_a_new_history(site):
     site.client.apply([{"op": "erase", "person": "Eve"}])
     later = site.sight(site.enroll("eve-2", "Eve"))
     assert site.ids(person="Eve") == [later.alert_id]
+
+    def followed(client):
+        return [alert.face_id for alert in client.alerts(since=0, seconds=0) if alert.person == "Eve"]
+
+    assert followed(site.client) == ["eve-2"]
+    without_redis = site.gallery.settings.model_copy(update={"redis": SecretStr(f"redis://127.0.0.1:{free_port()}")})
+    with Client(settings=without_redis) as client:
+        assert sorted(followed(client)) == ["eve-1", "eve-2"]
 
 
 def test_verdicts_need_their_scope_and_reach_streams_and_the_audit_log(site):
@@ -285,6 +304,7 @@ def test_an_exclusion_is_found_by_its_face_and_erased_with_the_person_whom_it_sh
     exported = site.api.get("person/export", site.key.manage, name="Ivy")
     assert (len(exported["exclusions"]), exported["alert_thumbnails"], exported["alert_vectors"]) == (1, {}, {})
 
+    share_strangers(site.gallery.store(), [Stranger(0, 0, 60_000, 0.45, "a", lookalike.tobytes())], "0-0", 600_000)
     site.client.apply([{"id": "jo-1", "vector": photo, "person": "Jo Double"}])
     assert json.loads(site.gallery.run("erase", "Jo Double", "--json").stdout)["sightings"] == [alert.alert_id]
     assert site.traces([lookalike, jpeg("Ivy's double")], [alert]) == []
@@ -302,6 +322,8 @@ def test_right_adds_the_sighting_as_a_face_only_when_asked(site):
     assert site.api.get("pictures/face", site.key.manage, id=added) == jpeg("Kay seen")
     site.client.verdict(first.alert_id, "right", add_face=True)
     wait_for(lambda: len(site.client.faces("Kay")) == 3)
+    corrected = site.judge(site.key.review, second, "wrong").json
+    assert not corrected["learnt"] and f"delete the face {added}" in corrected["notice"]
 
 
 def test_alerts_are_in_the_order_in_which_they_were_seen(site):

@@ -116,7 +116,10 @@ class Client:
         return run_blocking(self._operations._reads.submit({"vector": vector, **options}, Reply))
 
     def alerts(self, since: Time | None = None, seconds: float | None = None) -> Iterator[Alert]:
-        """Watchlist alerts from this call on, or from `since`, each once. It ends only after `seconds`."""
+        """Watchlist alerts from this call on, or from `since`, each once. It ends only after `seconds`.
+
+        Past alerts of erased people are left out, provided that this client can read Redis.
+        """
         return iter(self._operations._alert_feed(since, seconds))
 
     def rejections(self, since: Time | None = None, seconds: float | None = None) -> Iterator[Rejection]:

@@ -74,14 +74,20 @@ def read_entry(value: bytes | None, kind: type[Message]) -> Message | None:
 
 
 class Feed(Generic[Message]):
-    """A topic's entries, each once: two with the same `key` are the same."""
+    """A topic's entries, each once: two with the same `key` are the same. `screen` may change or drop some."""
 
     def __init__(
-        self, tail: Tail, kind: type[Message], key: Callable[[Message], Hashable], seconds: float | None
+        self,
+        tail: Tail,
+        kind: type[Message],
+        key: Callable[[Message], Hashable],
+        seconds: float | None,
+        screen: Callable[[list[Message]], list[Message]] = list,
     ) -> None:
         self._tail = tail
         self._kind = kind
         self._key = key
+        self._screen = screen
         self._repeats = Repeats()
         self._stop_at = inf if seconds is None else time.monotonic() + seconds
         self.is_open = True
@@ -104,4 +110,4 @@ class Feed(Generic[Message]):
         new = [entry for entry in entries if entry is not None and self._repeats.is_new(self._key(entry))]
         if is_last:
             self.close()
-        return new
+        return self._screen(new)

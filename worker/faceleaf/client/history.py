@@ -1,11 +1,14 @@
-"""How far the history in Redis is behind the alerts topic, and waiting for it."""
+"""The history in Redis beside the alerts topic: how far it is behind, waiting for it, and whom it knows as erased."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from faceleaf.errors import Stale
+from msgspec.structs import replace
+
+from faceleaf.errors import FaceleafError, Stale
 from faceleaf.kafka import Cluster
+from faceleaf.protocol.alerts import Alert
 from faceleaf.protocol.gallery import Topics
 from faceleaf.store import Store
 from faceleaf.store.history import History, filing
@@ -53,3 +56,28 @@ def whole_history(cluster: Cluster, store: Store, after: Mapping[int, int]) -> H
             )
         earlier = lag.offsets
     return History(store)
+
+
+class WithoutTheErased:
+    """Screens the alerts that were raised before it was made. Later ones never wait for Redis.
+
+    Following alerts needs only Kafka, so a client that cannot read Redis gets them as the topic has them.
+    """
+
+    def __init__(self, open_store: Callable[[], Store]) -> None:
+        self._open_store = open_store
+        self._made_at = time.time() * 1000
+        self._has_redis = True
+
+    def __call__(self, alerts: list[Alert]) -> list[Alert]:
+        past = [alert for alert in alerts if (alert.at or 0) <= self._made_at]
+        if not (past and self._has_redis):
+            return alerts
+        try:
+            found = History(self._open_store()).as_of_today(past)
+        except FaceleafError:
+            self._has_redis = False
+            return alerts
+        today = {alert.alert_id: its for alert, its in zip(past, found, strict=True)}
+        kept = ((alert, today.get(alert.alert_id, alert)) for alert in alerts)
+        return [replace(alert, nearer=its.nearer and alert.nearer) for alert, its in kept if its]

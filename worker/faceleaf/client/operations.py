@@ -371,7 +371,12 @@ class Operations:
     # Following. These block, and each client iterates over the feed in its own way.
 
     def _alert_feed(self, since: Time | None, seconds: float | None) -> Feed[Alert]:
-        return self._feed(self._core.topics.alerts, Alert, lambda alert: alert.alert_id, since, seconds)
+        screen: Callable[[list[Alert]], list[Alert]] = list
+        if since is not None:
+            from faceleaf.client.history import WithoutTheErased  # slow to import
+
+            screen = WithoutTheErased(self._core.store)
+        return self._feed(self._core.topics.alerts, Alert, lambda alert: alert.alert_id, since, seconds, screen)
 
     def _rejection_feed(self, since: Time | None, seconds: float | None) -> Feed[Rejection]:
         return self._feed(self._core.topics.rejected, Rejection, astuple, since, seconds)
@@ -383,10 +388,11 @@ class Operations:
         key: Callable[[Message], Hashable],
         since: Time | None,
         seconds: float | None,
+        screen: Callable[[list[Message]], list[Message]] = list,
     ) -> Feed[Message]:
         since_ms = None if since is None else plain({"since": since}, None)["since"]
         tail = Tail(self._core.cluster(), topic, since_ms and milliseconds(since_ms, "since"))
-        self._feeds.add(feed := Feed(tail, kind, key, seconds))
+        self._feeds.add(feed := Feed(tail, kind, key, seconds, screen))
         return feed
 
 

@@ -19,6 +19,7 @@ from faceleaf.protocol.gallery import Topics
 from faceleaf.protocol.replies import Face, Person
 from faceleaf.settings import Settings
 from faceleaf.store import Store
+from faceleaf.store.cooldowns import forget_strangers
 from faceleaf.store.history import AlertFilter, History
 from faceleaf.store.people import blocks_of, time_of_erasure
 from faceleaf.store.records import Block, key_of
@@ -142,6 +143,8 @@ def erase_person(
     apply_until_done(client, outstanding)
     if history := history and _history(client):  # again, for the alerts that were raised meanwhile
         history.update()
+        if not named_only:  # under a rule for strangers, the person may be among them
+            forget_strangers(history.store)
     now, survivors = datetime.now(UTC), client.stored([*erased, *similar])
     gone = [face for face in erased.values() if face.id not in survivors]
     receipt = _receipt(client, name, now, faces=gone, watchlists=watchlists, kept=list(survivors), **from_history)

@@ -61,12 +61,14 @@ def give_verdict(client: Client, history: History, given: GiveVerdict) -> Verdic
         history.note_followed_up([given.alert_id])
         client.apply([event])
     learnt = history.exclusion(given.alert_id) is not None
-    notice = None
-    if given.verdict == "wrong" and not learnt:
+    face_id, notice = FACE_ID_PREFIX + given.alert_id, None
+    if given.verdict == "wrong" and history.store.vector_of(face_id) is not None:
+        learnt = False  # no exclusion is nearer to the look-alike than this face is
+        notice = f"nothing changes until you delete the face {face_id}, which an earlier verdict added from this alert"
+    elif given.verdict == "wrong" and not learnt:
         cause = "the alert is for nobody in the gallery" if stored.owner.digest == NOBODY else _NO_VECTOR
         notice = f"nothing was learnt, since {cause}"
-    added_face = FACE_ID_PREFIX + given.alert_id if given.add_face else None
-    return VerdictOutcome(stored.alert, learnt, can_add_face, added_face, notice)
+    return VerdictOutcome(stored.alert, learnt, can_add_face, face_id if given.add_face else None, notice)
 
 
 def forget_sightings(client: Client, history: History, alert_ids: Sequence[str]) -> list[Exclusion]:

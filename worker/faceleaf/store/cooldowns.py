@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from faceleaf.store import keys
+from faceleaf.store.connect import redis_errors
 from faceleaf.store.lua import Script
 from faceleaf.store.store import Store
 
@@ -66,7 +67,17 @@ class Stranger(NamedTuple):
 
 def share_strangers(store: Store, own: Sequence[Stranger], after: str, kept_ms: int) -> tuple[list[Stranger], str]:
     """All workers' strangers since the position `after`, these included, in one order; and the next position."""
-    key = keys.key(store.gallery, "strangers")
+    key = _strangers_key(store)
     entries = _share(store.redis, [key], after, kept_ms, MOST_STRANGERS, *map(msgspec.msgpack.encode, own))
     strangers = [msgspec.msgpack.decode(fields[1], type=Stranger) for _, fields in entries]
     return strangers, entries[-1][0].decode() if entries else after
+
+
+def forget_strangers(store: Store) -> None:
+    """Removes their vectors from Redis. At worst, a stranger who lingers then raises one more alert on each worker."""
+    with redis_errors():
+        store.redis.unlink(_strangers_key(store))
+
+
+def _strangers_key(store: Store) -> str:
+    return keys.key(store.gallery, "strangers")

@@ -1,6 +1,6 @@
 """What Redis holds of a person, read a page at a time. A face that changes meanwhile may be missed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from faceleaf.store.connect import redis_errors
 from faceleaf.store.erasures import Digests, unpack_erasure
 from faceleaf.store.faces import time_of
+from faceleaf.store.history.tables import read_fields
 from faceleaf.store.layouts import NO_SLOT, PERSON_ENTRY
 from faceleaf.store.records import Block, key_of
 from faceleaf.store.shard import Shard
@@ -40,8 +41,17 @@ def blocks_of(store: Store, person: str) -> Iterator[Block]:
             yield reader.peek_slots(page["slot"].astype(np.int64))
 
 
+def has_faces(store: Store, person: str) -> bool:
+    return any(len(page) for shard in store.shards for page in named_slots(shard, key_of(person)))
+
+
 def time_of_erasure(store: Store, person: str) -> int | None:
     """When this name was last erased, in epoch milliseconds."""
-    with redis_errors():
-        packed = store.redis.hget(store.shards[0].keys["erasures"], Digests(store.salt).of_person(person))
-    return time_of(unpack_erasure(packed).erased) if packed else None
+    return times_of_erasure(store, [person], Digests(store.salt).of_person).get(person)
+
+
+def times_of_erasure(store: Store, subjects: Iterable[str], digest: Callable[[str], bytes]) -> dict[str, int]:
+    """The same for those of these names or face ids that were erased. A former name has the time when it ended."""
+    distinct = list(set(subjects))
+    found = read_fields(store.redis, store.shards[0].keys["erasures"], list(map(digest, distinct)))
+    return {each: time_of(unpack_erasure(its).erased) for each, its in zip(distinct, found, strict=True) if its}

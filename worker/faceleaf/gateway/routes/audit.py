@@ -1,7 +1,8 @@
 """Reading the audit log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
+from math import inf
 
 from msgspec import Struct
 
@@ -12,11 +13,17 @@ from faceleaf.gateway.galleries import Gallery
 from faceleaf.gateway.history import Cursor
 from faceleaf.kafka import Cluster
 from faceleaf.protocol import fields
+from faceleaf.store import Store
 from faceleaf.store.erasures import Digests
 from faceleaf.store.history import History
+from faceleaf.store.people import has_faces, times_of_erasure
 
 _LONGEST_WRITE_MS = 60_000  # from a record's `at` until Kafka has it
 _LONGEST_CHANGE_MS = 600_000  # from a change's record until that of its outcome
+_CLOCK_MARGIN_MS = 5000  # by which a gateway's clock may be ahead of Kafka's
+
+_ERASED = "(erased)"
+_NAMING_DETAILS = ("from", "to")
 
 
 class AuditQuery(Fields):
@@ -74,7 +81,29 @@ def _read_page(cluster: Cluster, gallery: Gallery, query: AuditQuery) -> AuditPa
     for record in changes:
         if outcome := outcomes.get(record.request):
             record.outcome, record.detail = outcome.outcome, record.detail | outcome.detail
+    _hide_the_erased(gallery.store(), records, query.person)
     return AuditPage(records, page.cursor)
+
+
+def _hide_the_erased(store: Store, records: list[AuditRecord], asked_for: str | None) -> None:
+    """The name that the caller gave stays, so that the log can still show who erased that person."""
+    digests = Digests(store.salt)
+    details = [(record, field) for record in records for field in _NAMING_DETAILS if field in record.detail]
+    names = {name for record in records for name in record.people} | {its.detail[field] for its, field in details}
+    erased_names = {  # later records show a name only if somebody else has it now
+        name: at if has_faces(store, name) else inf
+        for name, at in times_of_erasure(store, names - {asked_for or ""}, digests.of_person).items()
+    }
+    erased_ids = times_of_erasure(store, (each for record in records for each in record.ids), digests.of_id)
+
+    def shown(subject: str, record: AuditRecord, erased: Mapping[str, float]) -> str:
+        return _ERASED if subject in erased and record.at <= erased[subject] + _CLOCK_MARGIN_MS else subject
+
+    for record, field in details:
+        record.detail[field] = shown(record.detail[field], record, erased_names)
+    for record in records:
+        record.people = [shown(name, record, erased_names) for name in record.people]
+        record.ids = [shown(face_id, record, erased_ids) for face_id in record.ids]
 
 
 def _filter(gallery: Gallery, query: AuditQuery) -> Callable[[AuditRecord], bool]:

@@ -112,8 +112,9 @@ function keyed({ key, label }, onclick, style = "quiet") {
   return el(`button.button.${style}`, { type: "button", "aria-keyshortcuts": key, onclick }, label, hint);
 }
 
-function whatWasLearnt({ alert, learnt }) {
+function whatWasLearnt({ alert, learnt, can_add_face, notice }) {
   if (!alert.match) return null;
+  if (can_add_face && notice) return `But ${notice}.`;
   return learnt
     ? "This look-alike will raise no more alerts for them."
     : "Faceleaf did not keep this face, so the same mistake can happen again.";
