@@ -10,7 +10,7 @@ from tests.faults.rig.proxy import Proxy
 from tests.harness import wait_for
 from tests.harness.worker import FACELEAF
 from tests.vision.rtsp import PASSWORD, RtspServer, encode
-from tests.vision.scenes import frame, photo
+from tests.vision.scenes import Stream, frame, photo, serving
 
 
 def states(gallery):
@@ -74,6 +74,30 @@ def test_a_site_after_a_power_cut(new_gallery, tmp_path):
     wait_for(lambda: states(gallery) == dict.fromkeys(("front", "back", "locked"), "stopped"), every=0.3)
     assert not gallery.messages(gallery.topics.rejected)
     assert "hunter2" not in log.read_text() + worker.output() + repr(gallery.messages(gallery.topics.sightings))
+
+
+def test_cameras_that_cannot_store_or_start_show_as_down_and_hold_up_no_other(new_gallery, tmp_path):
+    gallery, log = new_gallery().create(dim=128, model="sface", max_distance=0.5), tmp_path / "cameras.log"
+    gallery.cluster.delete_topics([gallery.topics.events])  # each event fails, as for an account that may send none
+    door, till = Stream(frame(0)), Stream(frame(1))
+
+    def sent():
+        messages = gallery.messages(gallery.topics.sightings)
+        beats = {each["camera"]: each["state"] for each in messages if each.get("op") == "heartbeat"}
+        return beats, {each["camera"] for each in messages if "vector" in each}
+
+    with (
+        serving(door.handler()) as storing,
+        serving(till.handler()) as plain,
+        serving(Stream(frame(2)).handler()) as misset,
+    ):
+        (file := tmp_path / "cameras.toml").write_text(f"""
+            cameras.door = {{source = "http://{storing}/", send = "both"}}
+            cameras.till = {{source = "http://{plain}/"}}
+            cameras.hall = {{source = "http://{misset}/", start = 2024-03-05T14:30:00Z}}
+        """)
+        with service(gallery, file, log):
+            wait_for(lambda: sent() == ({"door": "down", "till": "up", "hall": "down"}, {"door", "till"}), every=0.3)
 
 
 def test_the_service_waits_for_kafka(new_gallery, tmp_path):

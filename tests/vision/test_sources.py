@@ -165,6 +165,12 @@ def test_hls_is_live_until_its_playlist_has_an_end(tmp_path):
         with opened(source := Source(f"http://{address}/door.m3u8")) as frames:
             assert pictures(frames, 2) and source.is_live
 
+        # Its encoder stops. Taken for a recording now, the camera would end as if on purpose, and never come back.
+        playlist.write_text(playlist.read_text() + "#EXT-X-ENDLIST\n")
+        with pytest.raises(Unavailable, match="has ended"):
+            opened(source)
+        assert source.is_live
+
 
 @pytest.mark.parametrize(("path", "kind"), [("snapshot.jpg", "JPEG"), ("picture?channel=1", "JPEG"), ("a.png", "PNG")])
 @pytest.mark.parametrize("states_length", [True, False])

@@ -207,7 +207,7 @@ def test_faces_wait_out_a_failure_in_order(monkeypatch):
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(outbox.run)
         outbox.add([parcel(1), parcel(2)])
-        wait_for(lambda: outbox._is_holding)
+        wait_for(lambda: outbox.fault)
         outbox.add([parcel(2, is_recheck=True), parcel(3)])
         is_back.set()
         wait_for(lambda: delivered)

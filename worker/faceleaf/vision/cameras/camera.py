@@ -102,13 +102,13 @@ class Camera:
             self._say(str(refusal))
         self.refusal = refusal
 
-    def heartbeat(self) -> dict[str, Any] | None:
+    def heartbeat(self, sending_fault: str | None) -> dict[str, Any] | None:
         """The fields of a heartbeat, or None if it has nothing to say, as a recording has not."""
         if (state := self._state) is None:
             return None
         cause, lag_ms = self._cause if state == "down" else None, None
-        if self.failure or (self.refusal and state == "up"):
-            state, cause = "down", str(self.failure or self.refusal)
+        if self.failure or ((self.refusal or sending_fault) and state == "up"):
+            state, cause = "down", str(self.failure or self.refusal or sending_fault)
         elif state == "up":
             captured_at, examined_at = self._examined
             overdue = time.monotonic() - examined_at - 1 / self.options.fps
@@ -151,6 +151,8 @@ class Camera:
         self.failure = Unavailable(f"cannot open the camera {self.name}: {error}") if is_lost else error
         if self._is_patient:
             self._say(str(error))
+            if self.source.is_live:
+                self._state = "down"  # the service goes on, so only a heartbeat can show it
 
     def _go_down(self, cause: str) -> None:
         if self._state == "up":

@@ -3,9 +3,10 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
+from functools import partial
 from threading import Condition, Event
 
 from msgspec.structs import replace
@@ -39,13 +40,13 @@ class Outbox:
         self._deliver, self._report = deliver, report
         self._waiting: deque[Parcel] = deque()
         self._changed = Condition()
-        self.is_closed = False
-        self._is_holding = False
+        self._is_closed = False
+        self.fault: str | None = None  # why it is holding faces
 
     def add(self, parcels: list[Parcel]) -> None:
         with self._changed:
             for parcel in parcels:
-                if parcel.is_recheck and self._is_holding:
+                if parcel.is_recheck and self.fault:
                     continue  # another follows in a few seconds, and new visits need the room
                 if len(self._waiting) < MOST_WAITING:
                     self._waiting.append(parcel)
@@ -58,15 +59,15 @@ class Outbox:
 
     def close(self) -> None:
         with self._changed:
-            self.is_closed = True
+            self._is_closed = True
             self._changed.notify()
 
     def run(self) -> None:
         """Until it is closed. Raises if faces are left undelivered then."""
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self.is_closed)
-                parcels, is_closed = list(self._waiting), self.is_closed
+                self._changed.wait_for(lambda: self._waiting or self._is_closed)
+                parcels, is_closed = list(self._waiting), self._is_closed
             if not parcels:
                 return
             try:
@@ -74,14 +75,14 @@ class Outbox:
             except FaceleafError as error:
                 if is_closed:
                     raise Unavailable(f"{len(self._waiting):,} faces were not sent: {error}") from None
-                if not self._is_holding:
+                if not self.fault:
                     self._report(f"holding faces to send again: {error}")
-                self._is_holding = True
+                self.fault = f"its faces cannot be sent: {error}"
                 time.sleep(_RETRY_SECONDS)
             else:
-                if self._is_holding:
+                if self.fault:
                     self._report(f"sent the {len(parcels):,} faces that were held")
-                self._is_holding = False
+                self.fault = None
                 for _ in parcels:
                     self._waiting.popleft()
 
@@ -89,16 +90,34 @@ class Outbox:
 class Delivery:
     """Serves the cameras of one gallery.
 
-    It needs no worker and no right to read, but tells the cameras of refusals where it can learn of them.
+    It needs no worker and no right to read, but tells the cameras of refusals where it can learn of them. Sightings and
+    events have an outbox each, so that a camera which may not store its faces holds up no alert.
     """
 
     def __init__(self, cameras: Sequence[Camera], stop: Event, report: Report) -> None:
-        self.outbox = Outbox(self._deliver, report)
+        topics = {topic for camera in cameras for topic in _topics_of(camera)}
+        self._outboxes = {topic: Outbox(partial(self._deliver, topic), report) for topic in topics}
         self.cameras = cameras
         self._settings, self._stop, self._report = cameras[0].options.settings, stop, report
         self._is_connected = False
         self._gallery: GalleryFacts | None = None
+        self._is_closed = False
         self._done = Event()
+
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self._outboxes.values()))
+
+    def add(self, parcels: list[Parcel]) -> None:
+        for parcel in parcels:
+            for topic in _topics_of(parcel.camera):
+                if not (parcel.is_recheck and topic == "events"):
+                    self._outboxes[topic].add([parcel])
+
+    def close(self) -> None:
+        self._is_closed = True
+        for outbox in self._outboxes.values():
+            outbox.close()
 
     def connect(self) -> None:
         """Raises if Kafka cannot be reached, or has no such gallery."""
@@ -115,24 +134,36 @@ class Delivery:
         self._is_connected = True
 
     def run(self) -> None:
-        """Until the outbox is closed. It waits for Kafka, unless `connect` has succeeded already."""
+        """Until it is closed. It waits for Kafka, unless `connect` has succeeded already."""
         if not self._await_connection():
             return
+        with self._client, ThreadPoolExecutor(1 + len(self._outboxes), "delivery") as threads:
+            beating = self._start(threads, self._beat)
+            sending = [self._start(threads, partial(self._send, outbox)) for outbox in self._outboxes.values()]
+            wait(sending)
+            self._done.set()
+            for task in (beating, *sending):
+                task.result()
+
+    def _send(self, outbox: Outbox) -> None:
         # The sender and the follower are one caller, so that the one hears of the other's refusals.
-        with self._client, self._client.separately():
-            with ThreadPoolExecutor(2, "delivery") as threads:
-                helpers = [threads.submit(copy_context().run, task) for task in (self._follow, self._beat)]
-                for helper in helpers:
-                    helper.add_done_callback(lambda ended: self._stop.set() if ended.exception() else None)
+        with self._client.separately():
+            with ThreadPoolExecutor(1, "delivery") as thread:
+                following = self._start(thread, partial(self._follow, ended := Event()))
                 try:
-                    self.outbox.run()
+                    outbox.run()
                 finally:
-                    self._done.set()
-            for helper in helpers:
-                helper.result()
+                    ended.set()
+            following.result()
             if self._gallery:  # closing the client says so if a verdict stays unknown
                 with suppress(FaceleafError):
                     self._note_rejections(self._client.sync(_VERDICT_SECONDS))
+
+    def _start(self, threads: ThreadPoolExecutor, task: Callable[[], None]) -> Future[None]:
+        """If the task fails, the cameras stop."""
+        started = threads.submit(copy_context().run, task)
+        started.add_done_callback(lambda ended: self._stop.set() if ended.exception() else None)
+        return started
 
     def _await_connection(self) -> bool:
         reported = None
@@ -140,9 +171,9 @@ class Delivery:
             try:
                 self.connect()
             except FaceleafError as error:
-                if self.outbox.is_closed and len(self.outbox):
-                    raise Unavailable(f"{len(self.outbox):,} faces were not sent: {error}") from None
-                if self.outbox.is_closed:
+                if self._is_closed and self.waiting:
+                    raise Unavailable(f"{self.waiting:,} faces were not sent: {error}") from None
+                if self._is_closed:
                     return False
                 if str(error) != reported:
                     self._report(f"waiting for Kafka and the gallery {self._settings.gallery}: {error}")
@@ -168,22 +199,19 @@ class Delivery:
             except WrongModel as error:
                 camera.refuse_all(error)
 
-    def _deliver(self, parcels: list[Parcel]) -> None:
-        for camera, face, is_recheck in parcels:
-            fields = face if self._gallery and self._gallery.thumbnails else face | {"thumbnail": None}
+    def _deliver(self, topic: str, parcels: list[Parcel]) -> None:
+        send = self._client.sight if topic == "sightings" else self._client.upsert
+        for camera, face, _ in parcels:
             try:
-                if camera.options.send != "events":
-                    self._client.sight(**fields)
-                if camera.options.send != "sightings" and not is_recheck:
-                    self._client.upsert(**fields)
+                send(**(face if self._gallery and self._gallery.thumbnails else face | {"thumbnail": None}))
             except BadInput as error:
                 self._note_refusal(camera, face["id"], error)
         self._client.flush()
 
-    def _follow(self) -> None:
+    def _follow(self, ended: Event) -> None:
         """Notes the workers' rejections as they come, and keeps the gallery's settings current."""
         may_read, read_at = True, time.monotonic()
-        while not self._done.wait(_LOOK_SECONDS):
+        while not ended.wait(_LOOK_SECONDS):
             if time.monotonic() - read_at >= _SETTINGS_SECONDS:
                 with suppress(FaceleafError):
                     self._read_gallery()
@@ -207,13 +235,16 @@ class Delivery:
             self._report(f"{face_id} of the camera {camera.name} was refused: {error}")
         ids.add(face_id)
 
+    def _fault(self, camera: Camera) -> str | None:
+        return next(filter(None, (self._outboxes[topic].fault for topic in _topics_of(camera))), None)
+
     def _beat(self) -> None:
         """Sends the cameras' heartbeats every few seconds, when a state changes, and at the end. None is ever held."""
         sent: list[str] = []
         due, is_last, is_failing = 0.0, False, False
         while not is_last:
             is_last = self._done.wait(_LOOK_SECONDS)
-            beats = {camera.name: beat for camera in self.cameras if (beat := camera.heartbeat())}
+            beats = {camera.name: beat for camera in self.cameras if (beat := camera.heartbeat(self._fault(camera)))}
             states = [beat["state"] for beat in beats.values()]
             if states == sent and time.monotonic() < due:
                 continue
@@ -228,3 +259,7 @@ class Delivery:
                 if not is_failing:
                     self._report(f"cannot send heartbeats: {error}")
                 is_failing = True
+
+
+def _topics_of(camera: Camera) -> tuple[str, ...]:
+    return ("sightings", "events") if camera.options.send == "both" else (camera.options.send,)

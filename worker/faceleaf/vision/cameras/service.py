@@ -27,12 +27,12 @@ def watch(cameras: Sequence[Camera], stop: Event, report: Report, is_patient: bo
         delivering = [threads.submit(delivery.run) for delivery in deliveries]
         for future in delivering:
             future.add_done_callback(lambda ended: stop.set() if ended.exception() else None)
-        watching = [threads.submit(camera.watch, each.outbox.add) for each in deliveries for camera in each.cameras]
+        watching = [threads.submit(camera.watch, each.add) for each in deliveries for camera in each.cameras]
         wait(watching)
-        while is_patient and not stop.is_set() and any(len(delivery.outbox) for delivery in deliveries):
+        while is_patient and not stop.is_set() and any(delivery.waiting for delivery in deliveries):
             stop.wait(_CHECK_SECONDS)
         for delivery in deliveries:
-            delivery.outbox.close()
+            delivery.close()
     for future in watching + delivering:
         future.result()
 

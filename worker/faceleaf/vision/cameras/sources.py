@@ -76,7 +76,7 @@ class Source:
         self.key = secrets.token_hex(8)
         self.is_live = True  # for an HTTP URL, this is known only once it is open
         self._address, self._ca_file, self._tls_name = given, ca_file, tls_name
-        self._is_device = False
+        self._is_device = self._has_streamed = False
         self._scheme = ""
         self._format: str | None = None
         if url := _URL.fullmatch(given):
@@ -115,8 +115,12 @@ class Source:
                 container = self._connect()
             if container.format.name.endswith("_pipe"):
                 return _live(self._polled(container, interval), interval, stop)
-            self.is_live = not _has_end(container)
+            if (has_end := _has_end(container)) and self._has_streamed:
+                container.close()  # a live playlist gains an end when its encoder stops, but is no recording
+                raise Unavailable("the stream has ended")
+            self.is_live = not has_end
         if self.is_live:
+            self._has_streamed = True
             return _live(self._decoded(container), interval, stop, comes_in_bursts=container.format.name == "hls")
         return self._recorded(container, interval, stop, report)
 
