@@ -17,6 +17,8 @@ from tests.vision.networks import random_features
 from tests.vision.rtsp import encode
 from tests.vision.scenes import frame, portrait, side_by_side
 
+LAST_DAY = 4 * 10**12
+
 
 def contents(gallery, client):
     client.catch_up()
@@ -35,6 +37,7 @@ def test_one_command_keeps_names_lists_rules_and_pictures_and_can_be_run_again(n
     client = old.client(model="sface")
     client.upsert("no-photo", random_faces(1, 128)[0], person="Imported", ref="https://photos.example/1.jpg")
     client.apply({"op": "watch", "person": name, "watchlist": on} for name in ("Ann", "Bob") for on in ("vip", "staff"))
+    client.apply([{"op": "watch", "person": "Bob", "watchlist": "vip", "until": LAST_DAY}])
     client.erase("Erased")
     old.run("rule", "add", "night", "--list", "vip", "--camera", "back*", "--min-similarity", 0.7)
     shutil.rmtree(people / "Bob")  # so that only his thumbnail is left
@@ -65,6 +68,7 @@ def test_one_command_keeps_names_lists_rules_and_pictures_and_can_be_run_again(n
     theirs.apply(
         [{"id": "own", "vector": random_faces(1, 48)[0]}, {"op": "unwatch", "person": "Ann", "watchlist": "vip"}]
     )
+    client.apply([{"op": "watch", "person": "Ann", "watchlist": "staff", "until": LAST_DAY + 1}])
     client.rename("Bob", "Robert")
     client.erase("Cara")
     client.apply([{"op": "delete", "id": client.faces("Dan")[0].id}, {"op": "delete", "id": "no-photo"}])
@@ -73,6 +77,10 @@ def test_one_command_keeps_names_lists_rules_and_pictures_and_can_be_run_again(n
     faces, watched, _ = contents(new, theirs)
     assert {face.person for face in faces.values()} == {"Ann", "Robert", None} and not new.store().settings.rules
     assert {each.person: set(each.watchlists) for each in watched} == {"Ann": {"staff"}, "Robert": {"vip", "staff"}}
+    assert {each.person: each.until for each in watched} == {
+        "Ann": {"staff": LAST_DAY + 1},
+        "Robert": {"vip": LAST_DAY},
+    }
     assert "erased earlier" in new.run("enroll", people / "Cara", "--person", "Cara", *model).stdout
 
 

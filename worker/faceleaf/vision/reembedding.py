@@ -41,6 +41,7 @@ _LONGEST_THUMBNAIL = 1024  # pixels; a few kilobytes of JPEG can claim any size
 _COPIED_FIELDS = ("person", "camera", "seen_at", "tags", "ref", "quality", "expires_at", "thumbnail", "gateway_key")
 
 Event = dict[str, Any]
+Ends = dict[tuple[str, str], int | None]  # by person and watchlist: when the watch ends by itself
 
 
 class LeftOut(NamedTuple):
@@ -180,9 +181,9 @@ class Reembedding:
         self._old_ids.add(face.id)
         self._old_names.add(face.person)
         fields = {name: getattr(face, name) for name in _COPIED_FIELDS}
-        lists = [watch.watchlist for watch in face.decisions.watches]
+        ends = {watch.watchlist: watch.until for watch in face.decisions.watches}
         of_vector, before = self._copied.hash(face.vector), self._copied.get("face", face.id)
-        if (state := of_vector + self._copied.hash(fields, lists)) == before:
+        if (state := of_vector + self._copied.hash(fields, ends)) == before:
             self.counts["unchanged"] += 1
             return
         vector: Vector
@@ -210,7 +211,7 @@ class Reembedding:
             "model": self._extractor.model,
             "replace": bool(before) or None,
         }
-        yield from ({"op": "watch", "id": face.id, "watchlist": name} for name in lists)
+        yield from ({"op": "watch", "id": face.id, "watchlist": name, "until": end} for name, end in ends.items())
 
     def _remove_faces(self, new_faces: Mapping[str, str | None]) -> Iterator[Event]:
         """A scan can miss a face that changes meanwhile, so each one that seems gone is looked up."""
@@ -229,17 +230,17 @@ class Reembedding:
                 erased.add(person)
                 yield {"op": "erase", "person": person}
 
-    def _copy_watches(self, new_watches: list[tuple[str, str]]) -> Iterator[Event]:
+    def _copy_watches(self, new_watches: Ends) -> Iterator[Event]:
         old_watches = _watches(self._old)
-        for person, watchlist in old_watches:
-            if self._copied.get("watch", person, watchlist):
+        for (person, watchlist), until in old_watches.items():
+            if (state := self._copied.hash(until)) == self._copied.get("watch", person, watchlist):
                 continue
             if person in self._new_names:
-                self._copied.set("watch", person, watchlist, state=b"1")
-                yield {"op": "watch", "person": person, "watchlist": watchlist}
+                self._copied.set("watch", person, watchlist, state=state)
+                yield {"op": "watch", "person": person, "watchlist": watchlist, "until": until}
             else:
                 self._report(f"{person} is on the list {watchlist}, but has no new face: enroll them, and repeat this")
-        for person, watchlist in set(new_watches).difference(old_watches):
+        for person, watchlist in new_watches.keys() - old_watches.keys():
             if self._copied.get("watch", person, watchlist):
                 self._copied.set("watch", person, watchlist, state=None)
                 yield {"op": "unwatch", "person": person, "watchlist": watchlist}
@@ -274,6 +275,6 @@ class Reembedding:
         self._copied.save()
 
 
-def _watches(store: Store) -> list[tuple[str, str]]:
+def _watches(store: Store) -> Ends:
     people = WatchReader(store).changes().people
-    return [(person, watch.watchlist) for person, watches in people.items() for watch in watches]
+    return {(person, watch.watchlist): watch.until for person, watches in people.items() for watch in watches}
