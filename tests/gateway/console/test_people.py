@@ -137,6 +137,7 @@ def test_a_ban_with_a_last_day(desk, client):
     desk.dialog.get_by_label("Person").fill("Pia")
     desk.answer("Watch")
     expect(desk.main.locator(".tile")).to_contain_text([re.compile(f"Pia.*Until {last_day.day} ")])
+    assert desk.main.locator(".tile .grow").bounding_box()["width"] > 150  # a long surname is not broken
     client.catch_up()
     assert client.watchlists(like="Pia")[0].until == {"Barred": 1000 * (last_day + timedelta(1)).timestamp()}
 

@@ -1,5 +1,6 @@
 """Galleries that lack a worker, a threshold, Redis or pictures. This file runs last, since it changes the gallery."""
 
+import re
 from contextlib import ExitStack
 
 from playwright.sync_api import expect
@@ -56,6 +57,7 @@ def test_health_says_working_only_when_an_alert_could_arrive(browser, new_galler
         gallery.run("configure", "--max-distance", "0.5")
         says("No alert can arrive", "A match needs similarity 0.50 or more")
         desk.sees("Nobody is on a watchlist")
+        expect(desk.main.get_by_role("link", name=re.compile("Open (rules|watchlists)"))).to_have_count(0)
         client.apply([{"id": "Max", "vector": vector_of("Max"), "person": "Max", "tags": {"watchlist": "banned"}}])
         says("Faceleaf cannot tell whether alerts can arrive", "No camera has reported")
         report(client, "gate", "down")

@@ -74,8 +74,8 @@ function watching({ settings, cameras }, lists) {
   const isFilled = (rule) => rule.unknown_to?.length || lists.some(({ name }) => name === rule.watchlist);
   const loud = rules.filter((rule) => !rule.silent && isFilled(rule));
   if (!withoutRule.length && !loud.length) {
-    const text = lists.length ? "Every watchlist is silent." : "Nobody is on a watchlist.";
-    return { level: "warn", blocks: true, text };
+    if (lists.length) return { level: "warn", blocks: true, text: "Every watchlist is silent." };
+    return { level: "warn", blocks: true, screen: "watchlists", text: "Nobody is on a watchlist." };
   }
   const blind = loud.filter((rule) => isBlind(rule, cameras));
   if (blind.length) {

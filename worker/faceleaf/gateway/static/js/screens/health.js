@@ -55,12 +55,13 @@ function verdict(view, checks) {
     (level === "fail" && "Something is not working") ||
     (checks.some((check) => check.isUnsure) && "Faceleaf cannot tell whether alerts can arrive") ||
     (level === "warn" ? "Alerts can arrive, but something needs attention" : "Everything is working");
+  const mayOpen = (screen) => screen && (screen !== "watchlists" || view.can("manage"));
   const row = ({ title, level, blocks, text, screen }) =>
     el(
       "li.beside",
       levelMark(blocks ? "fail" : level),
       el("div.grow", el("h3", quoted(title)), el("p.muted", quoted(text))),
-      screen && named(link("Open", view.link(screen), "quiet"), `Open ${screen}`),
+      mayOpen(screen) && named(link("Open", view.link(screen), "quiet"), `Open ${screen}`),
     );
   return [notice(level, el("h2", { role: "status" }, headline)), el("ul.card.checks", checks.map(row))];
 }
