@@ -84,4 +84,4 @@ if __name__ == "__main__":
     write = parser.parse_args().write
     results = [measure(name) for name in PIXEL_SETS]
     parts = [*(accuracy_table(results, kind) for kind in CLASSIFIERS), cost_table(results), wide_set(), f"{machine()}."]
-    publish("\n\n".join(parts), "methods.md", "afdpcfs", write)
+    publish("\n\n".join(parts), "afdpcfs", write)

@@ -129,7 +129,7 @@ def main():
             ["Faces published at once", "Seconds to store them", "Alerts", "Median delay, s", "Longest, s"], [delays]
         ),
     ]
-    publish("\n\n".join([*tables, machine()]), "watchlists.md", "alerts", options.write)
+    publish("\n\n".join([*tables, machine()]), "alerts", options.write)
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ def main(count, write):
             f"Redis takes {before} before the migration, {peak} at its peak and {after} after it."
         )
     costs = table([f"{count:,} generated {DIM}-d faces", "Seconds", "CPU seconds", "Peak memory, MiB"], rows)
-    publish(f"{costs}\n\n{sizes} {machine()}.", "backups.md", "backup", write)
+    publish(f"{costs}\n\n{sizes} {machine()}.", "backup", write)
 
 
 if __name__ == "__main__":

@@ -158,7 +158,7 @@ def main():
         ["Visits alerted, through a cut camera and a Kafka restart", f"{len(visits.keys() & raised)} of {len(visits)}"],
     ]
     text = table([f"{len(names)} live {options.height}p cameras", "Measured"], rows)
-    publish(f"{text}\n\n{machine()}.", "benchmarks.md", "camera-site", options.write)
+    publish(f"{text}\n\n{machine()}.", "camera-site", options.write)
     if missed := visits.keys() - raised:
         raise SystemExit(f"no alert for {sorted((name, video.stem) for name, video in missed)}")
 

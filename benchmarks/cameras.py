@@ -142,7 +142,7 @@ def main():
             "enroll": lambda: enroll_table(new_gallery, versions, folder, options.people),
         }
         for name in [options.only] if options.only else parts:
-            publish(parts[name](), "benchmarks.md", f"cameras-{name}", options.write)
+            publish(parts[name](), f"cameras-{name}", options.write)
 
 
 if __name__ == "__main__":

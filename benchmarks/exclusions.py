@@ -69,7 +69,7 @@ def main():
     headers = ["Workload", "False-alert rate", "Verdicts", "Repeat false alerts removed", "Others removed"]
     headers += ["True alerts lost", "Among people with an exclusion"]
     found = rows(shared_data.doors(), options.lists)
-    report.publish(report.table(headers, found), "history.md", "exclusions", options.write)
+    report.publish(report.table(headers, found), "exclusions", options.write)
 
 
 if __name__ == "__main__":

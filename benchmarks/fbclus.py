@@ -74,4 +74,4 @@ if __name__ == "__main__":
     add_write_option(parser)
     write = parser.parse_args().write
     parts = [chameleon_table(), generated_table(), speed_table(), f"{machine()}."]
-    publish("\n\n".join(parts), "methods.md", "fbclus", write)
+    publish("\n\n".join(parts), "fbclus", write)

@@ -124,7 +124,7 @@ def main():
         measure(replicated, data, ranks, data.max_distance, len(data.queries), 2 * BATCH, clock),
         measure(replicated, data, ranks, np.inf, 4 * BATCH, BATCH, clock),
     ]
-    report.publish("\n\n".join(parts), "index-benchmarks.md", "filters", options.write)
+    report.publish("\n\n".join(parts), "filters", options.write)
 
 
 if __name__ == "__main__":

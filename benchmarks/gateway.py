@@ -89,7 +89,7 @@ def main():
         "p99",
         "Added to p50",
     ]
-    publish(f"{table(headers, rows)}\n\n{machine()}.", "http.md", "gateway", options.write)
+    publish(f"{table(headers, rows)}\n\n{machine()}.", "gateway", options.write)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def main():
         line = run("generated", made.vectors, made.person, made.max_distance, clock)
         lines.append([*line, before and math.log(line[-1] / lines[-1][-2], size / before)])
     note = f"Scores are over pairs of faces. An exponent of 2 would be quadratic. {report.machine()}."
-    report.publish(f"{report.table(HEADERS, lines)}\n\n{note}", "index-benchmarks.md", "grouping", options.write)
+    report.publish(f"{report.table(HEADERS, lines)}\n\n{note}", "grouping", options.write)
 
 
 if __name__ == "__main__":

@@ -126,7 +126,7 @@ def main():
             text = measure(Redis(port=port, protocol=2), options.alerts, options.people)
         finally:
             server.kill()
-    report.publish(text, "history.md", "history", options.write)
+    report.publish(text, "history", options.write)
 
 
 if __name__ == "__main__":

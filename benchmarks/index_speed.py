@@ -53,7 +53,7 @@ def report(cache, faces, write):
     if not results:
         raise SystemExit(f"nothing has been measured in {cache}")
     for marker, text in index_tables.sections(results).items():
-        publish(text, "index-benchmarks.md", marker, write)
+        publish(text, marker, write)
     plot = (DOCS / "images" if write else cache) / "recall-speed.png"
     draw(results, plot)
     print(f"The plot is {plot}")

@@ -88,7 +88,7 @@ def main():
             ours, bare = map(statistics.median, zip(*rounds, strict=True))
             rows.append([size, ours, bare, f"{ours / bare:.2f}×"])
     headers = ["Faces a record", "Faceleaf, faces/s", "Bare loop, faces/s", "Ratio"]
-    publish(f"{table(headers, rows)}\n\n{machine()}.", "benchmarks.md", "ingest", options.write)
+    publish(f"{table(headers, rows)}\n\n{machine()}.", "ingest", options.write)
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ def main():
                 with named("latency", kafka_client=backend) as gallery:
                     rows += [[backend, *row] for row in measure(gallery, echoed, echo, queries, options.idle_seconds)]
     headers = ["Back end", f"{data.label}, {len(data.vectors):,} faces", "Worker", "Bare librdkafka echo", "Ratio"]
-    publish(f"{table(headers, rows)}\n\n{machine()}.", "benchmarks.md", "latency", options.write)
+    publish(f"{table(headers, rows)}\n\n{machine()}.", "latency", options.write)
 
 
 if __name__ == "__main__":

@@ -146,7 +146,7 @@ def main():
         "Of capacity, answered in time",
     ]
     headers += ["Median before, ms", "In the third second after, ms", "Answered in that second"]
-    publish(f"{table(headers, rows)}\n\n{memory} {machine()}.", "benchmarks.md", "overload", options.write)
+    publish(f"{table(headers, rows)}\n\n{memory} {machine()}.", "overload", options.write)
 
 
 if __name__ == "__main__":

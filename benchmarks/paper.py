@@ -99,7 +99,7 @@ def main():
         table(["Scope R, at 2000", *OURS, "Redundancy", "published", "Finding neighbours, s", "published"], scopes),
         f"T is {within:,.0f}. {machine()}.",
     ]
-    publish("\n\n".join(parts), "paper.md", "paper", options.write)
+    publish("\n\n".join(parts), "paper", options.write)
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def main():
     text = report.table([f"Ms among {options.people:,} (against {FEW:,})", *MOMENTS, "First after a load"], rows)
     rename_ms = 1000 * report.interleaved({"": galleries[1].rename}, ROUNDS, time.thread_time)[""]
     note = f"Following one rename takes the worker {report.figure(rename_ms)} ms."
-    report.publish(f"{text}\n\n{note} {report.machine()}.", "benchmarks.md", "people", options.write)
+    report.publish(f"{text}\n\n{note} {report.machine()}.", "people", options.write)
 
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ def main():
         ours = replay(gallery, ends, lambda: gallery.serve("ingest", wait=False))
     rows = [["0.2.0", *theirs, "1.00×"], ["This version", *ours, f"{ours[0] / theirs[0]:.2f}×"]]
     headers = ["Version", f"Seconds for {options.events:,} events", "Faces at the end", "Time against 0.2.0"]
-    publish(f"{table(headers, rows)}\n\n{machine()}.", "benchmarks.md", "replay", options.write)
+    publish(f"{table(headers, rows)}\n\n{machine()}.", "replay", options.write)
 
 
 if __name__ == "__main__":

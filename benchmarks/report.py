@@ -57,15 +57,22 @@ def add_write_option(parser):
     parser.add_argument("--write", action="store_true", help="also put the tables into their page under docs/")
 
 
-def publish(text, page, marker, write):
-    """Print `text`; with `write`, also put it between `<!-- marker -->` and `<!-- /marker -->` in docs/`page`."""
+def page_with(marker):
+    """The one page under docs/ that has the block of this name."""
+    block = re.compile(f"<!-- {marker} -->.*<!-- /{marker} -->", re.DOTALL)
+    pages = [page for page in DOCS.rglob("*.md") if block.search(page.read_text(encoding="utf-8"))]
+    if len(pages) != 1:
+        raise SystemExit(f"one page in {DOCS} must have <!-- {marker} --> and <!-- /{marker} -->, not {len(pages)}")
+    return pages[0]
+
+
+def publish(text, marker, write):
+    """Print `text`; with `write`, also put it between `<!-- marker -->` and `<!-- /marker -->` in the manual."""
     print(text, end="\n\n", flush=True)
     if not write:
         return
-    path = DOCS / page
+    page = page_with(marker)
     opening, closing = f"<!-- {marker} -->", f"<!-- /{marker} -->"
-    before, _, rest = path.read_text(encoding="utf-8").partition(opening)
-    _, closed, after = rest.partition(closing)
-    if not closed:
-        raise SystemExit(f"{path} needs the lines {opening} and {closing}")
-    path.write_text(f"{before}{opening}\n\n{text}\n\n{closing}{after}", encoding="utf-8")
+    before, _, rest = page.read_text(encoding="utf-8").partition(opening)
+    after = rest.partition(closing)[2]
+    page.write_text(f"{before}{opening}\n\n{text}\n\n{closing}{after}", encoding="utf-8")

@@ -96,9 +96,7 @@ def main():
     ]
     headers = ["Workload", "People", "Rate asked", "False alerts", "Over the rate asked", "Missed", "Over nearest face"]
     mean = f"The last column's mean is {np.mean([row[-1] for row in results]):.2f}."
-    publish(
-        f"{table(headers, rows)}\n\nEach row pools {options.lists} lists. {mean}", "rules.md", "rules", options.write
-    )
+    publish(f"{table(headers, rows)}\n\nEach row pools {options.lists} lists. {mean}", "rules", options.write)
 
 
 if __name__ == "__main__":

@@ -286,7 +286,7 @@ def main():
     for name in options.parts or PARTS:
         with galleries() as named:  # new servers, so that one part's topics do not slow the next
             text = PARTS[name](named, options)
-        publish(f"{text}\n\n{machine()}.", "scaling.md", f"scale-{name}", options.write)
+        publish(f"{text}\n\n{machine()}.", f"scale-{name}", options.write)
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def main():
         ["Builder's peak memory, MiB", builder / 2**20],
     ]
     text = table([f"{data.label}, {len(data.vectors):,} faces", "Measured"], rows)
-    publish(f"{text}\n\n{machine()}.", "benchmarks.md", "serving", options.write)
+    publish(f"{text}\n\n{machine()}.", "serving", options.write)
 
 
 if __name__ == "__main__":

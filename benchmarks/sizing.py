@@ -114,8 +114,8 @@ def main():
         for held, size in [(0, smaller), (smaller, larger)]:
             fill(gallery, np.array_split(data.vectors[held:size], 1 + (size - held) // 50_000))
             points.append(measure(gallery, data, size))
-    publish(f"{measured_table(points)}\n\nBudget {options.budget}. {machine()}.", "sizing.md", "sizing", options.write)
-    publish(estimates(*points), "sizing.md", "estimates", options.write)
+    publish(f"{measured_table(points)}\n\nBudget {options.budget}. {machine()}.", "sizing", options.write)
+    publish(estimates(*points), "estimates", options.write)
 
 
 if __name__ == "__main__":

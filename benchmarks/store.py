@@ -72,9 +72,7 @@ def main():
     rows = [[name, *each.round(1).tolist(), f"{each.sum() / new:.2f}×"] for name, each in costs.items()]
     headers = ["Event", "Worker, µs", "Redis, µs", "Against a new face"]
     about_one = [f"One person's {options.faces:,} faces", "Seconds", "Longest Redis call, ms", "Redis grew by, MiB"]
-    publish(
-        f"{table(headers, rows)}\n\n{table(about_one, large)}\n\n{machine()}.", "benchmarks.md", "store", options.write
-    )
+    publish(f"{table(headers, rows)}\n\n{table(about_one, large)}\n\n{machine()}.", "store", options.write)
 
 
 if __name__ == "__main__":

@@ -100,4 +100,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     add_write_option(parser)
     write, real = parser.parse_args().write, workloads().load("real-128")
-    publish("\n\n".join([candidate_table(real), index_table(real), f"{machine()}."]), "methods.md", "svm-tree", write)
+    publish("\n\n".join([candidate_table(real), index_table(real), f"{machine()}."]), "svm-tree", write)

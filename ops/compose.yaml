@@ -1,4 +1,4 @@
-# Everything on one machine. docs/containers.md has the steps.
+# Everything on one machine. docs/running/deploying.md has the steps.
 name: faceleaf
 
 x-service: &service

@@ -83,12 +83,16 @@ def main():
     add_write_option(parser)
     options = parser.parse_args()
     if missing := [f"{TITLES[name]} needs {each}" for name in options.only for each in DATABASES[name].missing()]:
-        sys.exit("\n".join([*missing, "docs/benchmarks.md says how to install them; --only leaves a database out."]))
+        sys.exit(
+            "\n".join(
+                [*missing, "docs/internals/benchmarks.md says how to install them; --only leaves a database out."]
+            )
+        )
     data = load(options.cache, "faces-512", options.faces)
     paths = {name: data.folder / f"database-{name}.json" for name in DATABASES}
     problems = [run_trial(name, options, paths[name]) for name in options.only]
     results = {TITLES[name]: read(path) for name, path in paths.items() if path.exists()}
-    publish(report(data, results), "benchmarks.md", "databases", options.write)
+    publish(report(data, results), "databases", options.write)
     sys.exit(any(problems))
 
 

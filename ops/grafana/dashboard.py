@@ -248,7 +248,7 @@ def alerts():
     firing = series("ALERTS", 'alertstate="firing"')
     yield graph(
         "Firing rules",
-        "Prometheus's alerts for this gallery. docs/runbooks.md has an entry for each.",
+        "Prometheus's alerts for this gallery. docs/running/runbooks.md has an entry for each.",
         "short",
         {"{{alertname}}": f"count by (alertname) ({firing})"},
     ).no_value("None")

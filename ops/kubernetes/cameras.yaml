@@ -1,4 +1,4 @@
-# A site's cameras, from the file cameras.toml in the Secret faceleaf-cameras. docs/cameras.md has the steps.
+# A site's cameras, from the file cameras.toml in the Secret faceleaf-cameras. docs/running/deploying.md has the steps.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,4 +1,4 @@
-# The HTTP API and the console, over TLS. Behind an ingress that ends TLS, see docs/containers.md.
+# The HTTP API and the console, over TLS. Behind an ingress that ends TLS, see docs/running/deploying.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

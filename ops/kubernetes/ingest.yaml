@@ -13,7 +13,7 @@ spec:
       containers:
         - name: worker
           args: [serve, --role, ingest]
-          # The builder runs here, away from searches. It reads this limit and keeps under it: see docs/sizing.md.
+          # The builder runs here, away from searches. It reads this limit and keeps under it: see docs/running/scaling.md.
           resources:
             requests: {cpu: "1", memory: 4Gi}
             limits: {memory: 4Gi}

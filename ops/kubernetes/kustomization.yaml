@@ -1,4 +1,4 @@
-# Workers and gateways: Kafka and Redis are yours. docs/containers.md has the steps.
+# Workers and gateways: Kafka and Redis are yours. docs/running/deploying.md has the steps.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 # For a gallery in slices, name slices.yaml in place of search.yaml. For cameras, add cameras.yaml.

@@ -13,7 +13,7 @@ spec:
       containers:
         - name: worker
           args: [serve, --role, search]
-          # Its memory grows with the gallery: see docs/sizing.md.
+          # Its memory grows with the gallery: see docs/running/scaling.md.
           resources:
             requests: {cpu: "1", memory: 4Gi}
             limits: {memory: 4Gi}

@@ -1,4 +1,4 @@
-# Every alert has a case in alerts_test.yml and an entry in docs/runbooks.md.
+# Every alert has a case in alerts_test.yml and an entry in docs/running/runbooks.md.
 groups:
   - name: faceleaf
     rules:
@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Prometheus reaches no Faceleaf worker.
-          runbook_url: docs/runbooks.md#no-workers
+          runbook_url: docs/running/runbooks.md#no-workers
 
       # A gallery is known only by its workers' metrics, so these two remember it for a day.
       - alert: FaceleafNoSearchWorker
@@ -19,7 +19,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No worker of {{ $labels.gallery }} is ready to answer.
-          runbook_url: docs/runbooks.md#no-workers
+          runbook_url: docs/running/runbooks.md#no-workers
 
       # A worker of both roles that is only stale still stores events, but is not ready.
       - alert: FaceleafNoIngestWorker
@@ -31,7 +31,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No worker of {{ $labels.gallery }} is ready to store events.
-          runbook_url: docs/runbooks.md#no-workers
+          runbook_url: docs/running/runbooks.md#no-workers
 
       - alert: FaceleafSliceMissing
         expr: max by (gallery, slice) (faceleaf_slice_missing) == 1
@@ -39,7 +39,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No worker is ready for slice {{ $labels.slice }} of {{ $labels.gallery }}, so its requests fail.
-          runbook_url: docs/runbooks.md#missing-slice
+          runbook_url: docs/running/runbooks.md#missing-slice
 
       - alert: FaceleafStaleMirror
         expr: faceleaf_mirror_staleness_seconds > faceleaf_max_staleness_seconds
@@ -47,7 +47,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} is {{ $value | humanizeDuration }} behind {{ $labels.gallery }}, and refuses requests."
-          runbook_url: docs/runbooks.md#stale-replica
+          runbook_url: docs/running/runbooks.md#stale-replica
 
       - alert: FaceleafIngestLag
         expr: max by (gallery) (faceleaf_ingest_lag_records) > 10000
@@ -55,7 +55,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanize }} records of {{ $labels.gallery }} wait in Kafka."
-          runbook_url: docs/runbooks.md#lag
+          runbook_url: docs/running/runbooks.md#lag
 
       - alert: FaceleafSightingsWaiting
         expr: max by (gallery) (faceleaf_waiting_sightings) > 0
@@ -63,7 +63,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Sightings of {{ $labels.gallery }} wait for a worker, and Kafka deletes them after an hour.
-          runbook_url: docs/runbooks.md#waiting-sightings
+          runbook_url: docs/running/runbooks.md#waiting-sightings
 
       - record: gallery:faceleaf_recall_expected:increase30m
         expr: sum by (gallery) (increase(faceleaf_recall_expected_total[30m]))
@@ -81,7 +81,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Searches of {{ $labels.gallery }} miss {{ $value | humanizePercentage }} of their matches.
-          runbook_url: docs/runbooks.md#low-recall
+          runbook_url: docs/running/runbooks.md#low-recall
 
       # The next three compare the last half hour with the day before it, given enough samples of both.
       - alert: FaceleafMatchRateShift
@@ -97,7 +97,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The chance that a {{ $labels.source }} of {{ $labels.gallery }} matches has moved by {{ $value | humanizePercentage }}.
-          runbook_url: docs/runbooks.md#accuracy-shift
+          runbook_url: docs/running/runbooks.md#accuracy-shift
 
       - alert: FaceleafDistanceShift
         expr: |
@@ -113,7 +113,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The mean best distance of a {{ $labels.source }} of {{ $labels.gallery }} has moved by {{ $value | humanizePercentage }}.
-          runbook_url: docs/runbooks.md#accuracy-shift
+          runbook_url: docs/running/runbooks.md#accuracy-shift
 
       - alert: FaceleafIdentificationDrop
         expr: |
@@ -127,7 +127,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Identification accuracy of {{ $labels.gallery }} has fallen by {{ $value | humanizePercentage }}.
-          runbook_url: docs/runbooks.md#accuracy-shift
+          runbook_url: docs/running/runbooks.md#accuracy-shift
 
       - alert: FaceleafLateAlerts
         expr: histogram_quantile(0.9, sum by (gallery, le) (rate(faceleaf_alert_seconds_bucket[10m]))) > 2.5
@@ -135,7 +135,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 10% of the watchlist alerts of {{ $labels.gallery }} take over {{ $value | humanizeDuration }}.
-          runbook_url: docs/runbooks.md#late-alerts
+          runbook_url: docs/running/runbooks.md#late-alerts
 
       # A camera that was stopped on purpose has no series. With the 30 s that make one silent, this fires in a minute.
       - alert: FaceleafCameraDown
@@ -144,7 +144,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The camera {{ $labels.camera }} of {{ $labels.gallery }} is down or silent.
-          runbook_url: docs/runbooks.md#a-camera-is-down-or-lagging
+          runbook_url: docs/running/runbooks.md#a-camera-is-down-or-lagging
 
       - alert: FaceleafCameraLagging
         expr: max by (gallery, camera) (faceleaf_camera_lag_seconds) > 3
@@ -152,7 +152,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The camera {{ $labels.camera }} of {{ $labels.gallery }} is {{ $value | humanizeDuration }} late.
-          runbook_url: docs/runbooks.md#a-camera-is-down-or-lagging
+          runbook_url: docs/running/runbooks.md#a-camera-is-down-or-lagging
 
       - alert: FaceleafDeliveryStuck
         expr: max by (gallery, destination) (faceleaf_destination_up) == 0
@@ -160,7 +160,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The alerts of {{ $labels.gallery }} are not reaching {{ $labels.destination }}.
-          runbook_url: docs/runbooks.md#undelivered-alerts
+          runbook_url: docs/running/runbooks.md#undelivered-alerts
 
       # The count is the gallery's and not a worker's, so it is compared across workers that come and go.
       - alert: FaceleafAlertsSetAside
@@ -170,7 +170,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.destination }} refused an alert of {{ $labels.gallery }}, and will not get it."
-          runbook_url: docs/runbooks.md#undelivered-alerts
+          runbook_url: docs/running/runbooks.md#undelivered-alerts
 
       # An overloaded worker still answers each request quickly; the delay then shows in the queue.
       - alert: FaceleafSlowSearch
@@ -182,7 +182,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 1% of the searches of {{ $labels.gallery }} take over {{ $value | humanizeDuration }}.
-          runbook_url: docs/runbooks.md#slow-search
+          runbook_url: docs/running/runbooks.md#slow-search
 
       - alert: FaceleafUnansweredRequests
         expr: |
@@ -192,7 +192,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.gallery }} get no answer or must be retried."
-          runbook_url: docs/runbooks.md#unanswered-requests
+          runbook_url: docs/running/runbooks.md#unanswered-requests
 
       # Refusing poor faces is what a gallery's min_quality is for, and every repeated import meets the erased ones.
       - record: gallery:faceleaf_rejections:rate10m
@@ -209,7 +209,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the events and sightings of {{ $labels.gallery }} are refused."
-          runbook_url: docs/runbooks.md#rejections
+          runbook_url: docs/running/runbooks.md#rejections
 
       - alert: FaceleafRebuildFailed
         expr: |
@@ -219,7 +219,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A rebuild of {{ $labels.gallery }} failed, and is still due.
-          runbook_url: docs/runbooks.md#failed-or-overdue-rebuild
+          runbook_url: docs/running/runbooks.md#failed-or-overdue-rebuild
 
       # During a long import one rebuild is due as soon as the last is done, which is no fault.
       - alert: FaceleafRebuildOverdue
@@ -230,14 +230,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A rebuild of {{ $labels.gallery }} has been due for an hour.
-          runbook_url: docs/runbooks.md#failed-or-overdue-rebuild
+          runbook_url: docs/running/runbooks.md#failed-or-overdue-rebuild
 
       - alert: FaceleafThresholdOutgrown
         expr: max by (gallery) (faceleaf_faces) >= 2 * (max by (gallery) (faceleaf_calibrated_faces) > 0)
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.gallery }} has doubled since its threshold was calibrated, so more strangers match."
-          runbook_url: docs/runbooks.md#outgrown-threshold
+          runbook_url: docs/running/runbooks.md#outgrown-threshold
 
       # A gallery with faces and no export at all counts too.
       - alert: FaceleafExportTooOld
@@ -249,7 +249,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.gallery }} has no export within Kafka's retention."
-          runbook_url: docs/runbooks.md#old-export
+          runbook_url: docs/running/runbooks.md#old-export
 
       - alert: FaceleafRedisNearlyFull
         expr: max by (gallery) (faceleaf_redis_used_bytes / (faceleaf_redis_limit_bytes > 0)) > 0.85
@@ -257,4 +257,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The Redis of {{ $labels.gallery }} has used {{ $value | humanizePercentage }} of its memory.
-          runbook_url: docs/runbooks.md#redis-nearly-full
+          runbook_url: docs/running/runbooks.md#redis-nearly-full

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import click
@@ -10,8 +11,8 @@ import pytest
 from faceleaf.cli.app import main
 
 ROOT = Path(__file__).resolve().parents[2]
-REFERENCE = sorted(ROOT.glob("docs/*.md"))
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/guides/*.md")), *REFERENCE]  # tests/guides runs the guides
+TOPICS = sorted(set(ROOT.glob("docs/*/*.md")) - set(ROOT.glob("docs/guides/*.md")))  # tests/guides runs those
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*/*.md"))]
 
 
 def text_of(page):
@@ -29,13 +30,23 @@ def gallery(new_module_gallery):
     return gallery
 
 
-@pytest.mark.parametrize("page", [page for page in REFERENCE if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in TOPICS if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples_run(page, gallery, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for name, value in gallery.env.items():
         monkeypatch.setenv(name, value)
     for code in blocks(page, "python"):
         exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
+
+
+def test_the_readme_links_every_page():
+    readme = text_of(ROOT / "README.md")
+    assert [page for page in ROOT.glob("docs/**/*.md") if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    named = subprocess.check_output(["git", "grep", "-hoIE", r"docs/[a-z/-]+\.md"], cwd=ROOT, text=True).split()
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
 
 
 def test_commands_and_their_options_exist():

@@ -5,7 +5,7 @@ import tomllib
 
 from pydantic import SecretStr
 
-from benchmarks.report import DOCS
+from benchmarks.report import DOCS, page_with
 from faceleaf.cli.commands import configure, create
 from faceleaf.protocol.gallery import FIXED_AT_CREATION, GallerySettings
 from faceleaf.settings import Notification, Settings, Webhook
@@ -21,7 +21,14 @@ def flags(command):
 
 
 def test_the_generated_references_are_up_to_date():
-    assert [page for page, _, _ in stale_blocks()] == [], "run `python -m ops.docs`"
+    assert [marker for marker, _ in stale_blocks()] == [], "run `python -m ops.docs`"
+
+
+def test_each_block_that_a_benchmark_writes_is_on_one_page():
+    source = "".join(path.read_text(encoding="utf-8") for path in (DOCS.parent / "benchmarks").rglob("*.py"))
+    markers = re.findall(r', "([a-z-]+)", (?:options\.)?write\b', source)
+    assert len(markers) > 20
+    assert {page_with(marker).parent.name for marker in markers} == {"internals"}
 
 
 def test_every_setting_is_described():
@@ -30,7 +37,7 @@ def test_every_setting_is_described():
 
 
 def test_the_example_settings_file_loads():
-    text = re.search(r"```toml(.+?)```", section("configuration.md", "Connection settings"), re.DOTALL)[1]
+    text = re.search(r"```toml(.+?)```", section("reference/configuration.md", "Connection settings"), re.DOTALL)[1]
     example = tomllib.loads(text)
     assert Settings(**example).redis == SecretStr(example["redis"])
 
@@ -43,6 +50,6 @@ def test_gallery_settings_have_the_flags_that_the_manual_promises():
 
 def test_the_log_events_in_the_manual_are_logged():
     source = "".join(path.read_text(encoding="utf-8") for path in (DOCS.parent / "worker").rglob("*.py"))
-    first_cells = re.findall(r"^\| (.+?) \|", section("operations.md", "Logs"), re.MULTILINE)[1:]
+    first_cells = re.findall(r"^\| (.+?) \|", section("running/operations.md", "Logs"), re.MULTILINE)[1:]
     events = set(re.findall(r"`(.+?)`", " ".join(first_cells)))
     assert events and events <= set(re.findall(r'log[._]\w+\(\s*"(.+?)"', source))

@@ -33,7 +33,7 @@ from tests.gateway.harness import GatewayProcess, add_key, receiver
 from tests.harness import wait_for
 from tests.security.locked import Certificates
 
-PAGE = (Path(__file__).parents[2] / "docs/webhooks.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/using/webhooks.md").read_text()
 EXAMPLES = Settings(**tomllib.loads("".join(re.findall(r"```toml(.+?)```", PAGE, re.DOTALL))))
 SECRET = EXAMPLES.webhooks["front-desk"].secret.get_secret_value()
 ZOE = Alert("a", Sighting("s", "back-door"), Match("f", 0.1, "Zoë", tags={"watchlist": "banned"}), 1_800_000_000_000)

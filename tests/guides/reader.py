@@ -32,12 +32,19 @@ _PATIENCE_SECONDS = 180
 
 
 class Reader(ExitStack):
-    """`home` stands for `~`. Free ports stand for the usual ones, where the developer's own servers may be."""
+    """`home` stands for `~`. Free ports stand for the usual ones, where the developer's own servers may be.
 
-    def __init__(self, page, home, replacements=(), path=(), servers=True):
+    `detours` gives, by heading, another page that the reader follows before that heading.
+    """
+
+    def __init__(self, page, home, replacements=(), path=(), servers=True, detours=()):
         super().__init__()
         ports = {usual: str(free_port()) for usual in (*_PORTS, "9465", "9466")}
-        text = _INSTALLS.sub("", (ROOT / page).read_text("utf-8")).replace("~/", f"{home}/")
+        text = (ROOT / page).read_text("utf-8")
+        for heading, other in dict(detours).items():
+            assert heading in text, heading
+            text = text.replace(heading, (ROOT / other).read_text("utf-8") + heading)
+        text = _INSTALLS.sub("", text).replace("~/", f"{home}/")
         text = re.sub(r"(?m)^faceleaf local --dir \S+(?= &)", r"\g<0> --kafka-port 9092 --redis-port 6379", text)
         text = re.sub(rf"\b({'|'.join(ports)})\b", lambda usual: ports[usual[0]], text)
         for shown, used in dict(replacements).items():

@@ -23,7 +23,8 @@ def install_released(folder):
 @pytest.mark.timeout(1200)  # three brokers and four workers, on a machine that may be busy
 def test_the_guide(tmp_path):
     folder = tmp_path / "faceleaf-production"
-    with Reader(PAGE, tmp_path, servers=False) as reader:
+    upgrade = {"## 9. End the rehearsal": "docs/running/upgrading.md"}
+    with Reader(PAGE, tmp_path, servers=False, detours=upgrade) as reader:
         reader.follow(until="old/bin/faceleaf create")
         install_released(folder / "old")
         reader.follow()

@@ -78,6 +78,6 @@ def test_a_bad_event_of_one_byte_costs_little():
 
 
 def test_the_docs_give_every_limit():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
     documented = {name: int(value.replace(",", "")) for value, name in re.findall(r"\| ([\d,]+) \| `(\w+)` \|", page)}
     assert documented == {name: value for name, value in vars(limits).items() if name.isupper() and type(value) is int}

@@ -75,7 +75,7 @@ def test_node(gallery, tmp_path):
 
 def test_kcat(gallery):
     run = runner(gallery, program("kcat", "kafkacat=1.7", at_least=(1, 7)))
-    (one_liner,) = re.findall(r"(?m)^echo .*\| kcat -P .*$", (ROOT / "docs" / "languages.md").read_text("utf-8"))
+    (one_liner,) = re.findall(r"(?m)^echo .*\| kcat -P .*$", (ROOT / "docs/reference/protocol.md").read_text("utf-8"))
     run("sh", "-c", one_liner.replace("faces.events", gallery.topics.events))
     client = gallery.client()
     wait_for(lambda: client.faces("ann"))

@@ -1,4 +1,4 @@
-"""The schemas, the golden messages, docs/protocol.md and the code must say the same."""
+"""The schemas, the golden messages, docs/reference/protocol.md and the code must say the same."""
 
 import ast
 import re
@@ -187,7 +187,9 @@ def test_every_reference_in_the_asyncapi_document_leads_somewhere():
 
 
 def test_the_manual_names_every_op_field_and_code():
-    page = "".join((FOLDER.parent / "docs" / name).read_text("utf-8") for name in ("protocol.md", "errors.md"))
+    page = "".join(
+        (FOLDER.parent / "docs/reference" / name).read_text("utf-8") for name in ("protocol.md", "errors.md")
+    )
     fields = {field for struct in (RECEIVED | SENT).values() for field in struct.__struct_fields__}
     assert not [name for name in (*fields, *CODES, *events.KINDS, *requests.KINDS) if f"`{name}`" not in page]
 

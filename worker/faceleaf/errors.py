@@ -1,6 +1,6 @@
 """Every error that Faceleaf raises on purpose. A message names the cause and never holds a vector or a password.
 
-Each class's docstring is its entry in docs/errors.md.
+Each class's docstring is its entry in docs/reference/errors.md.
 """
 
 

@@ -1,4 +1,4 @@
-"""What a snapshot's frames hold: a header, the gallery's parts, and an end. docs/storage.md describes them.
+"""What a snapshot's frames hold: a header, the gallery's parts, and an end. docs/internals/storage.md describes them.
 
 A later version can add to format 3: readers ignore fields that they do not know, and frames marked `optional`.
 """

@@ -1,4 +1,4 @@
-"""Past alerts in Redis, with whom they belong to and what was decided about them. docs/architecture.md explains it."""
+"""Past alerts in Redis, whose they are and what was decided about them. See docs/internals/architecture.md."""
 
 from faceleaf.store.history.index import AlertFilter, Page
 from faceleaf.store.history.reading import History

@@ -22,7 +22,7 @@ ERASED = b""  # stands in for an erased alert until it would have expired, so th
 
 
 class Keys(NamedTuple):
-    """docs/storage.md describes each."""
+    """docs/internals/storage.md describes each."""
 
     history: str
     lineage: str
