@@ -38,6 +38,9 @@ EVENTS = {
     "label": {"id": 1},
     "erase": {"person": 1},
     "watch": {"id": 1, "watchlist": "x"},
+    "verdict": {"alert_id": "a", "verdict": "seen"},
+    "exclude": {"alert_id": "a", "id": "1", "vector": [1, 2, 3], "as_of": "00" * 20},
+    "forget": {"alert_id": "a"},
 }
 REQUESTS = {
     "search": {"vector": [1, 2, 3]},
@@ -45,6 +48,8 @@ REQUESTS = {
     "faces": {"person": 1},
     "describe": {},
     "watchlists": {},
+    "lists": {},
+    "visits": {"person": 1},
     "get": {"ids": [1]},
 }
 

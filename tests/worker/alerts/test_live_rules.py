@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
+import numpy as np
 import pytest
 
 from faceleaf.protocol import codec
@@ -132,7 +133,10 @@ def test_a_rate_is_learnt_by_both_workers_together_and_outlasts_them(gallery):
 
     for worker in gallery.workers:
         worker.stop()
-    blurred = people[:2] + 1.2 * new_faces(2)  # beyond the gallery's threshold, and waiting when the next worker starts
+    # At a distance of 0.36, which is beyond the gallery's threshold, and waiting when the next worker starts.
+    clear, noise = people[:2] / np.linalg.norm(people[:2], axis=1, keepdims=True), new_faces(2)
+    noise = noise - clear * (noise * clear).sum(axis=1, keepdims=True)
+    blurred = clear + 1.2 * noise / np.linalg.norm(noise, axis=1, keepdims=True)
     gallery.send(
         [{"id": 0, "vector": face.tobytes(), "camera": "till 2"} for face in blurred], 0, gallery.topics.sightings
     )

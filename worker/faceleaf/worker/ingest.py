@@ -111,6 +111,7 @@ class EventHandler(Handler):
         self._ends_before_outage: object = self
         self._retry_at, self._is_check_wanted = -inf, True
         self._paused: set[int] = set()
+        self._was_full = False  # when the writer last came to rest
         log.info("writing the gallery")
 
     # Writing
@@ -153,7 +154,6 @@ class EventHandler(Handler):
         """Returns whether there may be more to do at once."""
         if self._gallery.ends is self._ends_before_outage:
             return False  # asking Kafka here would hold up the other galleries, until the sampler has an answer again
-        was_full = writer.is_redis_full
         try:
             while (begun := time.monotonic()) < until:
                 spared = self._lookahead.spared if self._lookahead and writer.is_redis_full else None
@@ -165,6 +165,7 @@ class EventHandler(Handler):
         except _EndsUnknownError as error:
             self._ends_before_outage = self._gallery.ends
             self._note_outage("retrying", str(error), is_news=True)
+        was_full, self._was_full = self._was_full, writer.is_redis_full
         if writer.is_redis_full:
             self._note_outage("upserts wait in Kafka", REDIS_IS_FULL, is_news=not was_full)
             self._retry_at = time.monotonic() + IDLE_SECONDS
