@@ -130,10 +130,11 @@ def test_a_damaged_file_gives_a_message_or_faces_but_never_a_crash(tmp_path, nam
 
 
 def test_every_format_gives_the_same_faces_and_ids_in_batches(tmp_path):
-    vectors = np.random.default_rng(0).standard_normal((5000, 4), np.float32)
+    # So wide that the JSON reader's first window is a small part of its file.
+    vectors = np.random.default_rng(0).standard_normal((5000, 32), np.float32)
     ids = set()
     for name in ("a.npy", "a.npz", "a.parquet", "a.csv", "a.jsonl"):
-        batches = list(read_faces(write(tmp_path / name, vectors), 4))
+        batches = list(read_faces(write(tmp_path / name, vectors), 32))
         assert [len(batch) for batch in batches] == [4096, 904]
         assert 0.5 < batches[0].done < batches[1].done == 1
         assert [row for batch in batches for row in batch.rows] == list(range(1, 5001))

@@ -34,6 +34,7 @@ MAY_BE_ZERO = {
     "Toward the next rebuild",
     "False-match rate",
     "Checked while behind",
+    "Waiting sightings",
     "Alert rules: learning",
     "Alert rules: marked wrong",
 }

@@ -4,7 +4,7 @@ import logging
 import re
 import ssl
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -157,15 +157,21 @@ class _MqttSender:
         """Only MQTT 5 tells a publisher that the broker's ACL dropped its message."""
         answers: list[ReasonCode] = []
         client.on_connect = client.on_publish = lambda _client, _data, _which, reason, _more: answers.append(reason)
-        sent, deadline = client.publish(self._topic, payload, qos=1), time.monotonic() + _ANSWER_SECONDS
-        while not sent.is_published():
-            if client.socket() is None:
-                raise NotDelivered("the broker closed the connection")
-            if time.monotonic() > deadline:
-                raise NotDelivered(f"no answer within {_ANSWER_SECONDS} s")
-            client.loop(0.25)
-            if answers and answers[-1].is_failure:
-                raise NotDelivered(f"the broker answered: {answers[-1]}")
+        deadline = time.monotonic() + _ANSWER_SECONDS
+
+        def wait_until(is_done: Callable[[], bool]) -> None:
+            while not is_done():
+                if client.socket() is None:
+                    raise NotDelivered("the broker closed the connection")
+                if time.monotonic() > deadline:
+                    raise NotDelivered(f"no answer within {_ANSWER_SECONDS} s")
+                client.loop(0.25)
+                if answers and answers[-1].is_failure:
+                    raise NotDelivered(f"the broker answered: {answers[-1]}")
+
+        # A broker that refuses the connection resets it if more was sent, and its reason is then lost.
+        wait_until(client.is_connected)
+        wait_until(client.publish(self._topic, payload, qos=1).is_published)
 
 
 class _AppriseSender:

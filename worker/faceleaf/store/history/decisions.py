@@ -98,7 +98,8 @@ class HistoryChanges:
     def _end(self, digest: bytes, change: Change) -> Subject:
         """Leaves the name or id free for someone else. Returns what its holder had."""
         subject = self._lineage.subject(digest)
-        self._lineage.put(digest, Subject([*subject.changes, change]))
+        # A migration that is run again repeats its changes.
+        self._lineage.put(digest, Subject([*(its for its in subject.changes if its != change), change]))
         self._commands.append(("HSET", self._keys.outdated, SUBJECT + digest, b""))
         return subject
 
