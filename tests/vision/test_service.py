@@ -41,7 +41,7 @@ def test_a_site_after_a_power_cut(new_gallery, tmp_path):
             cameras.locked.source = "{rtsp.url("front", "hunter2")}"
             cameras.yesterday.source = "2.mp4"
             cameras.broken.source = "broken.mp4"
-            cameras.gone.source = "gone.mp4"
+            cameras.gone.source = "recorder.example/hunter2/stream"
         """)
         rtsp.publish("front", videos[0])
         cameras = running.enter_context(service(gallery, file, log, DOOR_PASSWORD=PASSWORD))
@@ -53,8 +53,12 @@ def test_a_site_after_a_power_cut(new_gallery, tmp_path):
         # Neither the gallery nor the back door's stream is there yet.
         wait_for(lambda: logged("there is no gallery") and logged("waiting for the camera back"))
         worker = gallery.create(dim=128, model="sface", max_distance=0.5).serve()
-        wait_for(lambda: states(gallery) == {"front": "up", "back": "down", "locked": "down"}, every=0.3)
-        assert "locked is down: the user name or password is wrong" in gallery.run("status").stdout
+        wait_for(
+            lambda: states(gallery) == {"front": "up"} | dict.fromkeys(("back", "locked", "gone"), "down"), every=0.3
+        )
+        status = gallery.run("status").stdout
+        assert "locked is down: the user name or password is wrong" in status
+        assert "gone is down: the source is not a video file" in status
         wait_for(lambda: "yesterday" in repr(gallery.messages(gallery.topics.sightings)), every=0.3)
 
         # The person at the front door has been standing there since before they were watched.
@@ -71,7 +75,8 @@ def test_a_site_after_a_power_cut(new_gallery, tmp_path):
 
         cameras.send_signal(signal.SIGTERM)
         assert cameras.wait(60) == 1 and "could not be read, as the log says: broken, gone" in log.read_text()
-    wait_for(lambda: states(gallery) == dict.fromkeys(("front", "back", "locked"), "stopped"), every=0.3)
+    stopped = dict.fromkeys(("front", "back", "locked"), "stopped")
+    wait_for(lambda: states(gallery) == stopped | {"gone": "down"}, every=0.3)
     assert not gallery.messages(gallery.topics.rejected)
     assert "hunter2" not in log.read_text() + worker.output() + repr(gallery.messages(gallery.topics.sightings))
 

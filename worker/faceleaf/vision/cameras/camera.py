@@ -151,7 +151,7 @@ class Camera:
         self.failure = Unavailable(f"cannot open the camera {self.name}: {error}") if is_lost else error
         if self._is_patient:
             self._say(str(error))
-            if self.source.is_live:
+            if self.source.is_live or self.source.is_missing:
                 self._state = "down"  # the service goes on, so only a heartbeat can show it
 
     def _go_down(self, cause: str) -> None:

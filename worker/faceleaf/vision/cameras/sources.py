@@ -95,6 +95,11 @@ class Source:
         else:
             raise BadInput(f"the source{f' of {name}' if name else ''} {_NO_SOURCE}")
 
+    @property
+    def is_missing(self) -> bool:
+        """Whether it was taken for a file that is not there, as a URL without its scheme is."""
+        return self.file is not None and not os.path.isfile(self.file)  # noqa: PTH113
+
     def ref(self, at: float) -> str | None:
         return file_ref(self.file, f"#t={at:.2f}") if self.file else None
 
@@ -103,6 +108,9 @@ class Source:
         interval = 1 / per_second
         if self._is_device:
             return _live(_from_device(_device_number(self._address)), interval, stop)
+        if self.file and self.is_missing:
+            # Outside any folder it may be a URL, whose path can hold a password.
+            raise BadInput(f"{self.file if os.path.isdir(self.file.parent) else 'the source'} {_NO_SOURCE}")  # noqa: PTH112
         if self.file:
             self.key = _digest(self.file)
         if self.file and is_photo(self.file) and self.file.suffix.lower() != ".gif":
@@ -361,7 +369,5 @@ def _name_of(host: str, rest: str) -> str:
 
 
 def _digest(path: Path) -> str:
-    if not os.path.isfile(path):  # noqa: PTH113
-        raise BadInput(f"{path} {_NO_SOURCE}")
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
