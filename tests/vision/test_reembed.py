@@ -12,7 +12,7 @@ from faceleaf.store import thumbnails
 from faceleaf.store.faces import StoredFace
 from faceleaf.vision.photos import photo_id
 from faceleaf.vision.reembedding import Pictures
-from tests.harness import random_faces
+from tests.harness import random_faces, wait_for
 from tests.vision.networks import random_features
 from tests.vision.rtsp import encode
 from tests.vision.scenes import frame, portrait, side_by_side
@@ -39,6 +39,9 @@ def test_one_command_keeps_names_lists_rules_and_pictures_and_can_be_run_again(n
     client.apply({"op": "watch", "person": name, "watchlist": on} for name in ("Ann", "Bob") for on in ("vip", "staff"))
     client.apply([{"op": "watch", "person": "Bob", "watchlist": "vip", "until": LAST_DAY}])
     client.erase("Erased")
+    assert client.sync() == []
+    old.run("camera", people / "Ann/1.png")
+    wait_for(lambda: client.history().total == 2)
     old.run("rule", "add", "night", "--list", "vip", "--camera", "back*", "--min-similarity", 0.7)
     shutil.rmtree(people / "Bob")  # so that only his thumbnail is left
 
@@ -47,6 +50,7 @@ def test_one_command_keeps_names_lists_rules_and_pictures_and_can_be_run_again(n
     first = old.run("reembed", new.name, *model, "--min-similarity", 0.8, "--json", status=3)
     assert [(each["id"], each["person"]) for each in json.loads(first.stdout)] == [("no-photo", "Imported")]
     assert "from photos: 3; from thumbnails: 1; left out: 1" in first.stderr and "the rule night" in first.stderr
+    assert "past alerts (2) and exclusions (0)" in first.stderr
 
     new.serve()
     theirs = new.client(model="ours")

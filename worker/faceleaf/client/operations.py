@@ -145,7 +145,10 @@ class Operations:
         await self._writes.write({"op": "unwatch", **_face_or_person(id, person), "watchlist": watchlist})
 
     async def erase(self, person: Name) -> None:
-        """Waits for Kafka's acknowledgement, so that whatever is written next, by anyone, comes after it."""
+        """Erases what is on record as this person's. `faceleaf.jobs.erasure` also finds what only looks like them.
+
+        Waits for Kafka's acknowledgement, so that whatever is written next, by anyone, comes after it.
+        """
         await self._writes.write({"op": "erase", "person": person})
         await self._writes.events.let_clock_pass()
         self._writes.raise_own_failures()

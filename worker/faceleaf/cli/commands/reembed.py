@@ -16,6 +16,7 @@ from faceleaf.errors import BadField
 from faceleaf.jobs.freshness import current_store
 from faceleaf.kafka import Cluster
 from faceleaf.settings import GALLERY_NAME, Settings
+from faceleaf.store.history import AlertFilter, History
 
 _PATIENCE_SECONDS = 10  # for a worker of the new gallery to take in an earlier run's events
 
@@ -41,7 +42,8 @@ def command(
     """Change the face model: copy the gallery to a new one, with the extractor's vectors of the same photos.
 
     It keeps ids, names, fields, pictures, watchlists, rules and settings. Run it again to bring over what has changed
-    in the old gallery since. Faces with neither a photo nor a thumbnail are listed, and make the exit status 3.
+    in the old gallery since. Faces with neither a photo nor a thumbnail are listed, and make the exit status 3. Past
+    alerts and exclusions are not copied.
 
     \b
     Example:
@@ -70,10 +72,17 @@ def command(
         run = Reembedding(old, store, client, Pictures(models, old.settings, photos_in), extractor, warn)
         with progress_bar("Embedding") as show:
             run.run(cluster, lambda share: show(share, new))
+        history = History(old)
+        alerts, exclusions = history.count(AlertFilter()), len(history.exclusions())
 
     print_rows(LeftOut._fields, (each._asdict() for each in run.left_out), output)
     counts = "".join(f"{kind}: {count:,}; " for kind, count in sorted(run.counts.items()))
     warn(f"faces {counts}left out: {len(run.left_out):,}")
+    if alerts or exclusions:
+        warn(
+            f"only {settings.gallery} has its past alerts ({alerts:,}) and exclusions ({exclusions:,}), so look-alikes "
+            "may raise alerts again. `faceleaf alerts --since 7d --seconds 0 --json` prints the alerts"
+        )
     if not run.has_worker:
         warn(f"Kafka holds them. Next: faceleaf serve --gallery {new}")
     if run.left_out:
