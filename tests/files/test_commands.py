@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 from faceleaf.client import Client
 from faceleaf.client.pacing import Pace
-from tests.harness import random_faces
+from tests.harness import random_faces, wait_for
 
 MODEL = ("--model", "m1")
 _seeds = count(1)
@@ -245,3 +245,20 @@ def test_mistakes_are_named(gallery, lookalikes, flags, cause):
     result = gallery.run("search", *flags.split(), status=None)
     assert result.exit_code in (1, 2) and not result.stdout
     assert cause in result.stderr or ("--after" in flags and "no reply" in result.stderr)
+
+
+def test_a_gallery_without_a_model_is_warned_of_and_no_command_drops_the_model_that_a_file_names(new_gallery, tmp_path):
+    loose, strict, create = new_gallery(), new_gallery(), ("create", "--dim", 16, "--metric", "l2", "--max-distance", 1)
+    assert "--model" not in strict.run(*create, *MODEL).stderr
+    assert "without --model" in loose.run(*create).stderr
+    loose.serve()
+    (face,) = fresh(1)
+    (plain := tmp_path / "plain.jsonl").write_text(json_lines([{"id": "a", "person": "Ann", "vector": face}]))
+    (mixed := tmp_path / "mixed.jsonl").write_text(json_lines({"vector": face, "model": name} for name in ("m1", "m2")))
+    loose.run("import", plain, *MODEL)
+    wait_for(lambda: "'m2'" in loose.run("search", plain, "--model", "m2", status=None).stderr)
+
+    for command in (["search"], ["verify", "Ann"], ["exclusions", "find"], ["calibrate", "--probes"]):
+        for file in ([plain, "--model", "m2"], [mixed]):
+            assert "the model 'm1', and this one is from 'm2'" in loose.run(*command, *file, status=1).stderr
+    assert found(loose, plain) == found(loose, plain, *MODEL) == {"a": ["a"]}

@@ -15,8 +15,8 @@ from faceleaf.analysis.stored import compared_faces, names_of
 from faceleaf.analysis.trials import Faces, Trials, one_face_each, run_trials
 from faceleaf.errors import BadInput
 from faceleaf.files import Reading
-from faceleaf.jobs.reading import batches_for
-from faceleaf.protocol.gallery import GallerySettings
+from faceleaf.jobs.reading import batches_for, judging_settings
+from faceleaf.protocol.fields import check_model
 from faceleaf.protocol.replies import Description
 from faceleaf.store import Store
 from faceleaf.store.records import key_of
@@ -75,13 +75,16 @@ def calibrate(store: Store, rate: float, progress: Progress, probes: Iterable[Fa
 
 
 def file_faces(
-    path: Path, reading: Reading, gallery: GallerySettings, model: str | None, on_note: Callable[[str], None]
+    path: Path, reading: Reading, store: Store, model: str | None, on_note: Callable[[str], None]
 ) -> Iterator[Faces]:
     """Any bad row is an error, since leaving faces out would bias the rates."""
+    gallery = judging_settings(store)
     described = Description(0, 0, gallery.dim, gallery.metric, gallery.model, gallery.max_distance)
     for batch in batches_for(described, path, replace(reading, fields=("id", "person", "model")), model, on_note):
         if batch.bad:
             raise BadInput(f"{path}, {batch.bad[0]}")
+        for named in {row.get("model", model) for row in batch.fields}:
+            check_model(named, gallery)
         ids = np.array(list(map(key_of, batch.ids)), np.uint64)
         people = np.array(list(map(key_of, batch.column("person"))), np.uint64)
         yield Faces(ids, np.where(people != 0, people, ~ids), batch.vectors)  # each stranger is a person apart

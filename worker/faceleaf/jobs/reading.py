@@ -6,7 +6,15 @@ from pathlib import Path
 from faceleaf.errors import BadInput, WrongModel
 from faceleaf.files import Batch, Reading, read_faces
 from faceleaf.protocol import vectors
+from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.replies import Description
+from faceleaf.store import Store
+
+
+def judging_settings(store: Store) -> GallerySettings:
+    """For vectors that no worker will check: a gallery without `model` takes only the first that was named."""
+    head = store.head()
+    return head.settings.with_first_model(head.first_model)
 
 
 def batches_for(

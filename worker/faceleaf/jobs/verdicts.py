@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from faceleaf.client import Client
 from faceleaf.errors import BadField, NotFound
+from faceleaf.jobs.reading import judging_settings
 from faceleaf.jobs.thresholds import threshold
 from faceleaf.protocol import fields, vectors
 from faceleaf.protocol.alerts import Alert, Exclusion
@@ -88,7 +89,7 @@ def find_kept(
     min_similarity: float | None = None,
 ) -> list[KeptFace]:
     """Every kept face that matches one of `faces`, nearest first. Each of those is a vector and its model."""
-    gallery, packed = history.store.settings, []
+    gallery, packed = judging_settings(history.store), []
     for vector, model in faces:
         fields.check_model(model, gallery)
         given = vectors.to_bytes(vector) if isinstance(vector, np.ndarray) else vector

@@ -73,7 +73,7 @@ def command(
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
     store = current_store(settings)
-    from_file = file_faces(probes, reading, store.settings, model, warn) if probes else None
+    from_file = file_faces(probes, reading, store, model, warn) if probes else None
     with progress_bar("Calibrating") as show:
         found = calibrate(store, rate, show, from_file)
     if as_json:

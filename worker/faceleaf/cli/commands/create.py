@@ -67,6 +67,12 @@ def command(settings: Settings, partitions: int, accept_loss: bool, print_topics
         click.echo(f"warning: {unknown}", err=True)
     if unmet := lifecycle.unmet_wishes(in_force, wanted):
         click.echo(f"its last settings came back from Kafka: {unmet}. `faceleaf configure` changes them", err=True)
+    if created and in_force.model is None:
+        click.echo(
+            "warning: a gallery without --model cannot tell when vectors of two models are mixed, and their distances "
+            "mean nothing. `faceleaf configure --model NAME` makes every vector name its model",
+            err=True,
+        )
     click.echo(
         f"created the gallery {settings.gallery}" if created else f"the gallery {settings.gallery} already exists"
     )

@@ -1,16 +1,13 @@
-from pathlib import Path
 from typing import Any
 
 import click
 from msgspec.structs import asdict
 
-from faceleaf.cli.file_options import BAD_ROWS_STATUS, reading_options
+from faceleaf.cli.file_options import BAD_ROWS_STATUS
 from faceleaf.cli.options import with_settings
 from faceleaf.cli.output import Output, output_options, print_rows
-from faceleaf.cli.photo_options import PhotoOptions, is_photo, photo_options
-from faceleaf.cli.queries import QueryFile
+from faceleaf.cli.queries import FaceFile, face_file_options
 from faceleaf.cli.request_options import threshold_options
-from faceleaf.files import Reading
 from faceleaf.jobs import verdicts
 from faceleaf.jobs.editing import current_client
 from faceleaf.protocol.alerts import Exclusion
@@ -43,22 +40,11 @@ def list_(settings: Settings, person: str | None, output: Output) -> None:
 
 
 @command.command()
-@click.argument("path", metavar="FILE", type=click.Path(True, dir_okay=False, path_type=Path))
 @threshold_options
-@reading_options
-@click.option("--model", metavar="NAME", help="The embedding model that made the file's vectors.")
-@photo_options
+@face_file_options
 @output_options
 @with_settings
-def find(
-    settings: Settings,
-    path: Path,
-    model: str | None,
-    reading: Reading,
-    photos: PhotoOptions,
-    output: Output,
-    **threshold: Any,
-) -> None:
+def find(settings: Settings, file: FaceFile, output: Output, **threshold: Any) -> None:
     """Find the exclusions, and the sightings that alerts keep, which match a face in FILE.
 
     FILE is a photo, or in any format that `faceleaf import` reads. Use it to erase someone who was never enrolled.
@@ -68,15 +54,10 @@ def find(
       faceleaf exclusions find courier.jpg
     """
     with current_client(settings) as client:
-        faces: list[tuple[Any, str | None]]
-        if is_photo(path):
-            file, faces = None, [(vector, photos.loaded[1].model) for _, _, vector in photos.faces(client, path)]
-        else:
-            file = QueryFile(client, path, reading, model)
-            faces = [(vector, file.gallery.model) for _, batch in file for vector in batch.vectors]
-        found = verdicts.find_kept(client.open_history(), faces, **threshold)
+        faces, bad_rows = file.read(client)
+        found = verdicts.find_kept(client.open_history(), [(face.vector, face.model) for face in faces], **threshold)
     print_rows(verdicts.KeptFace.__struct_fields__, map(asdict, found), output)
-    if file and file.bad_rows:
+    if bad_rows:
         raise SystemExit(BAD_ROWS_STATUS)
 
 

@@ -1,5 +1,6 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from faceleaf.cli.file_options import BAD_ROWS_STATUS, reading_options
 from faceleaf.cli.options import with_settings
 from faceleaf.cli.output import Output, output_options, print_rows, progress_bar, warn
 from faceleaf.cli.photo_options import PhotoOptions, is_photo, photo_search_options
-from faceleaf.cli.queries import QueryFile
+from faceleaf.cli.queries import QueryFile, model_option
 from faceleaf.cli.request_options import request_options
 from faceleaf.client import Client
 from faceleaf.files import Reading
@@ -30,7 +31,7 @@ Answer = tuple[str, Sequence[int] | None, Reply]  # the query's label, its box i
 @click.option("--id", "ids", metavar="ID", multiple=True, help="Search with this stored face's vector. Repeatable.")
 @reading_options
 @request_options
-@click.option("--model", metavar="NAME", help="The embedding model that made the file's vectors.")
+@model_option
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 60, min_open=True),
@@ -87,12 +88,13 @@ def _answers(client: Client, file: QueryFile, request: dict[str, Any]) -> Iterat
     size, count, done = max(1, _MATCHES_HELD // (request["k"] or DEFAULT_K)), 0, 0.0
     # Results that scroll by show progress well enough, and would tear a bar.
     with progress_bar(file.path.name, shown=not sys.stdout.isatty()) as show:
-        for labels, batch in file:
+        for queries, batch in file:
             for first in range(0, len(batch), size):
                 show(done + (batch.done - done) * first / len(batch), f"{count + first:,} searches")
-                part = slice(first, first + size)
-                replies = client.search_many(batch.vectors[part], model=file.gallery.model, **request)
-                yield from ((label, None, reply) for label, reply in zip(labels[part], replies, strict=True))
+                for model, run in groupby(queries[first : first + size], lambda query: query.model):
+                    part = list(run)
+                    replies = client.search_many([query.vector for query in part], model=model, **request)
+                    yield from ((query.label, None, reply) for query, reply in zip(part, replies, strict=True))
             count, done = count + len(batch), batch.done
 
 
