@@ -1,6 +1,8 @@
 """The shared inbox of alerts."""
 
 import re
+import time
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from playwright.sync_api import expect
@@ -12,6 +14,22 @@ from tests.gateway.harness import add_key
 def sightings(desk):
     """The id of each card's sighting."""
     return desk.alerts.locator(".facts > div:first-child dd")
+
+
+@contextmanager
+def bounded(desk):
+    """No more than a page of cards at any moment, and calls that grow with the time taken, not with the alerts."""
+    desk.page.evaluate("""() => {
+        const note = () => (window.mostCards = Math.max(window.mostCards, document.querySelectorAll(".alert").length));
+        window.mostCards = 0;
+        new MutationObserver(note).observe(document.querySelector(".screen"), { childList: true, subtree: true });
+    }""")
+    started = time.monotonic()
+    desk.page.evaluate("0")  # so that earlier requests have been noted
+    desk.requests.clear()
+    yield
+    assert desk.page.evaluate("mostCards") == 20
+    assert sum("/alerts?" in url for url in desk.requests) <= 20 + 5 * (time.monotonic() - started)
 
 
 def test_alerts_come_live_on_one_card_for_two_lists(desk, client):
@@ -65,7 +83,13 @@ def test_verdicts_decide_what_is_handled_for_every_guard(desk, new_desk, gallery
     expect(guard.alerts.first.locator(".verdict button")).to_have_text(["SeenS"])
     desk.check_layout("inbox")
 
-    keyboard.type("yjy")  # the first comes before any card is chosen
+    # In one step, since the hint goes away by itself.
+    hints = desk.main.evaluate("""main => {
+        main.dispatchEvent(new KeyboardEvent("keydown", { key: "n", bubbles: true }));
+        return document.getElementById("toasts").textContent;
+    }""")
+    assert "Press J to choose an alert first" in hints
+    keyboard.type("jy")
     expect(guard.alerts.first).to_contain_text(f"Confirmed by {manager.name}")
     guard.press("Seen", guard.alerts.nth(1))
     expect(desk.alerts.nth(1)).to_contain_text(f"Marked as seen by {key.name}")
@@ -101,6 +125,32 @@ def test_verdicts_decide_what_is_handled_for_every_guard(desk, new_desk, gallery
     assert client.exclusions("Ben") == []
 
 
+def test_help_explains_the_answers_and_the_enlarged_view_takes_one(desk, gallery, client, manager):
+    keyboard = desk.page.keyboard
+    raise_alerts(gallery, "hatch", [now_ms() - 1000, now_ms()])
+    desk.open("alerts", show="all", camera="hatch")
+    expect(desk.alerts).to_have_count(2)
+    desk.press("Help")
+    for text in ("without saying whether it is right", "A match needs similarity 0.50 or more", "J and K choose"):
+        expect(desk.dialog).to_contain_text(text)
+    desk.check_layout("alert-help")
+    desk.answer("Close")
+
+    keyboard.type("je")
+    expect(desk.dialog.get_by_role("button", name="Close")).to_be_focused()
+    keyboard.type("jn")
+    expect(desk.dialog).to_have_count(0)
+    expect(desk.alerts.first).to_contain_text(re.compile(f"false alarm by {manager.name}.*They stay a stranger"))
+
+    desk.press("Enlarge the faces", desk.alerts.last)
+    client.apply([{"op": "verdict", "alert_id": "hatch-0", "verdict": "seen", "by": "a colleague"}])
+    expect(desk.alerts.last).to_contain_text("Marked as seen by a colleague")
+    desk.requests.clear()
+    desk.answer("Yes, a stranger")
+    expect(desk.dialog).to_have_count(0)
+    assert not any(url.endswith("/verdict") for url in desk.requests)
+
+
 def test_an_alert_names_who_looks_nearer_and_leads_to_its_person_after_a_rename(desk, client):
     client.upsert("twin", vector_of("Cal", 99), person="Cal's twin")
     store(client, "Cal", tags={"watchlist": "banned"})
@@ -131,12 +181,11 @@ def test_a_burst_is_in_order_and_an_old_alert_is_found_by_its_time(desk, gallery
     now = now_ms() // 60_000 * 60_000
     desk.open("alerts", camera="burst")
     desk.sees("No alerts match")
-    desk.requests.clear()
-    raise_alerts(gallery, "burst", range(now - 300, now))
-    desk.sees("1–20 of 300")
-    expect(sightings(desk)).to_have_text([f"n{place}" for place in range(299, 279, -1)])
+    with bounded(desk):
+        raise_alerts(gallery, "burst", range(now - 300, now))
+        desk.sees("1–20 of 300")
+        expect(sightings(desk)).to_have_text([f"n{place}" for place in range(299, 279, -1)])
     expect(desk.alerts.first).to_contain_text("A stranger")
-    assert sum("/alerts?" in url for url in desk.requests) < 60
 
     times = range(now - 4000 * 120_000, now, 120_000)
     desk.go("Rejections")
@@ -144,6 +193,10 @@ def test_a_burst_is_in_order_and_an_old_alert_is_found_by_its_time(desk, gallery
     wanted = datetime.fromtimestamp((now - 96 * HOUR_MS) / 1000, UTC)
     desk.open("alerts", show="all", camera="archive")
     desk.sees("4,000 alerts")
+    with bounded(desk):
+        for first in (21, 41, 61):
+            desk.press("Next")
+            desk.sees(f"{first}–{first + 19} of 4,000")
     desk.filter(From_day=f"{wanted:%Y-%m-%d}", From_time=f"{wanted:%H:%M}", To_time=f"{wanted:%H:%M}")
     expect(sightings(desk)).to_have_text([f"n{times.index(now - 96 * HOUR_MS)}"])
     desk.check_layout("alerts-by-time")

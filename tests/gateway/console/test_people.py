@@ -141,6 +141,13 @@ def test_a_ban_with_a_last_day(desk, client):
     client.catch_up()
     assert client.watchlists(like="Pia")[0].until == {"Barred": 1000 * (last_day + timedelta(1)).timestamp()}
 
+    desk.press("End date of Pia")
+    last_day += timedelta(1)
+    desk.dialog.get_by_label("Last day").fill(f"{last_day:%Y-%m-%d}")
+    desk.answer("Watch")
+    desk.sees(f"Until {last_day.day} ")
+    desk.check_layout("watchlist")
+
     desk.main.get_by_role("link", name="Pia").click()
     desk.press("End date on Barred")
     expect(field := desk.dialog.get_by_label("Last day")).to_have_value(f"{last_day:%Y-%m-%d}")

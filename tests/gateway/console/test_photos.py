@@ -41,6 +41,10 @@ def test_enrolling_from_photos_then_searching_by_one(desk, client):
     desk.check_layout("enrolled")
     client.catch_up()
     assert len(client.faces(who)) == 3
+    desk.sees("only while they are on a watchlist")
+    desk.press("Watch…")
+    expect(desk.dialog.get_by_role("heading")).to_have_text(f"Watch {who}")
+    desk.answer("Cancel")
 
     desk.main.get_by_label("Name").fill(who)
     desk.main.get_by_label("Choose photos").set_input_files(photos[0])

@@ -38,6 +38,8 @@ def test_a_key_gets_only_the_screens_of_its_scopes(new_desk, gallery):
         new_desk.open("audit")
         new_desk.sees(screens[0] if screens else "This key is for a camera")
         expect(new_desk.menu.get_by_role("link")).to_have_text([re.compile(f"^{each}") for each in screens])
+        if "search" in scopes:
+            new_desk.sees("Your key can search by photo, but not by name")
         new_desk.press("Sign out")
         expect(new_desk.page.get_by_label("Your key")).to_be_visible()
 

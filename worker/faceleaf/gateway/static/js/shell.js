@@ -71,7 +71,7 @@ export class Shell {
     let screen = this.#screens.find(({ name }) => name === route.screen);
     if (!screen || gallery !== route.gallery) {
       if (route.gallery && gallery !== route.gallery)
-        toast(["That gallery is not here. This is ", quoted(gallery), "."]);
+        toast(["That gallery is not here. This is ", quoted(gallery), ". A new one shows after a reload."]);
       [screen, route.query] = [this.#screens[0], {}];
       history.replaceState(null, "", addressOf(gallery, screen.name));
     }

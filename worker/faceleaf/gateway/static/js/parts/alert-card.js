@@ -4,6 +4,7 @@
 import { button, el, fill, joined, named, quoted } from "../dom.js";
 import { ago, closeness, matchRule, when } from "../words.js";
 import { open } from "./dialog.js";
+import { icon } from "./icons.js";
 import { facts, personName, senderFacts, watchlistTags } from "./labels.js";
 import { captioned, facePicture, sightingPicture } from "./pictures.js";
 import { forEngineers } from "./states.js";
@@ -34,9 +35,10 @@ export function alertCard(view, alerts) {
           type: "button",
           "aria-label": "Enlarge the faces",
           "aria-keyshortcuts": "E",
-          onclick: () => enlarge(view, alert),
+          onclick: () => enlarge(view, alert, controls),
         },
         faces,
+        icon("search"),
       ),
     el("div.grow", text, controls.element),
   );
@@ -57,13 +59,16 @@ function facesOf(view, alert) {
   return [captioned(sightingPicture(view, alert), "Camera"), stored].filter(Boolean);
 }
 
-function enlarge(view, alert) {
+function enlarge(view, alert, controls) {
   const { match, nearer } = alert;
   const other = nearer && view.can("manage") && captioned(facePicture(view, nearer.id), quoted(nearer.person));
   const close = button("Close", () => dialog.close());
   const faces = el("div.pair.large", facesOf(view, alert), other);
-  const dialog = open(nameOf(match), el("div.stack", faces, el("div.buttons", close)));
+  const answers = controls.copies(() => dialog.close());
+  const dialog = open(nameOf(match), el("div.stack", faces, el("div.buttons", answers, close)));
   dialog.classList.add("wide");
+  close.focus({ preventScroll: true }); // so that a stray Enter gives no verdict
+  dialog.scrollTop = 0;
 }
 
 function nameOf(match) {

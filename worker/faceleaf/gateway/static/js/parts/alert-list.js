@@ -4,6 +4,7 @@ import { el } from "../dom.js";
 import { paced, pause } from "../pacing.js";
 import { alertCard, alertTime, cardKey } from "./alert-card.js";
 import { PagedList } from "./paged-list.js";
+import { toast } from "./toast.js";
 
 const PAGE = 20;
 const LOOKED_AHEAD = 8; // alerts beyond a page, for any that belong on its cards
@@ -122,17 +123,21 @@ function watchPointer(rows) {
   };
 }
 
-/** J and K choose a card. A letter then presses the button that has it, but only on a card that was chosen. */
+/** J and K choose a card. A letter then presses the button that has it, on that card or in its enlarged view. */
 function onKey(event, rows) {
-  const isTyping = event.target.closest("input:not([type=checkbox]), select, dialog");
+  const isTyping = event.target.closest("input:not([type=checkbox]), select");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !/^[a-z]$/i.test(event.key)) return;
-  const [key, card] = [event.key.toUpperCase(), event.target.closest(".alert")];
+  const [key, chosen] = [event.key.toUpperCase(), event.target.closest(".alert, dialog")];
+  const shortcut = `[aria-keyshortcuts="${key}"]`;
   if (key === "J" || key === "K") {
-    const next = card ? (key === "J" ? card.nextSibling : card.previousSibling) : rows.firstChild;
+    if (chosen?.matches("dialog")) return;
+    const next = chosen ? (key === "J" ? chosen.nextSibling : chosen.previousSibling) : rows.firstChild;
     next?.focus({ preventScroll: true });
     next?.scrollIntoView({ block: "nearest" });
   } else if (!event.repeat) {
-    const control = card?.querySelector(`[aria-keyshortcuts="${key}"]`);
+    // A new alert may have just taken the top place, so a letter never chooses a card by itself.
+    if (!chosen && rows.querySelector(shortcut)) toast("Press J to choose an alert first.");
+    const control = chosen?.querySelector(shortcut);
     if (control) event.preventDefault();
     control?.click();
   }

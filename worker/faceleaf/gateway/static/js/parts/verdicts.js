@@ -18,6 +18,7 @@ const ABOUT_A_STRANGER = {
   wrong: { key: "N", label: "No, they belong here", done: "Marked as a false alarm" },
   seen: SEEN,
 };
+const STRANGERS_RETURN = "They stay a stranger until they are on one of this rule's lists.";
 const ICONS = { right: "ok", wrong: "fail", seen: "watchlists" };
 
 /** Resolves to the gateway's answer for each alert. Every screen of this tab hears of it at once. */
@@ -30,7 +31,10 @@ export function giveVerdict(view, alerts, verdict, options) {
   return Promise.all(alerts.map(give));
 }
 
-/** `show(alerts)` draws them, and gives their verdict, or null while any of them has none. */
+/**
+ * `show(alerts)` draws them, and gives their verdict, or null while any of them has none. `copies(before)` gives the
+ * buttons of an unhandled card again, for a dialog.
+ */
 export function verdictControls(view) {
   const element = el("div.verdict");
   let [alerts, drawn, remark, wasAdded] = [[], undefined, null, false];
@@ -48,6 +52,7 @@ export function verdictControls(view) {
 
   function outcome({ verdict, by, at, note }) {
     const words = (alerts[0].match ? ABOUT_A_MATCH : ABOUT_A_STRANGER)[verdict].done;
+    const sequel = alerts[0].match ? remark : STRANGERS_RETURN;
     const text = el(
       "div",
       el("p", el("strong", words), by && [" by ", quoted(by)]),
@@ -55,19 +60,19 @@ export function verdictControls(view) {
         "p.small.muted",
         when(at),
         note && [" · “", quoted(note), "”"],
-        verdict === "wrong" && remark && ` · ${remark}`,
+        verdict === "wrong" && sequel && ` · ${sequel}`,
       ),
     );
     return el("div.given", icon(ICONS[verdict]), text);
   }
 
-  function choices(given) {
+  function choices(given, answer = give) {
     const words = alerts[0].match ? ABOUT_A_MATCH : ABOUT_A_STRANGER;
     const open = view.can("review") ? ["right", "wrong", "seen"] : ["seen"];
     const offered = given ? open.filter((verdict) => given === "seen" && verdict !== "seen") : open;
     const canAdd = given === "right" && !wasAdded && alerts[0].match?.person && view.gallery.thumbnails;
     return [
-      offered.map((verdict) => keyed(words[verdict], () => give(verdict), given ? "quiet" : "plain")),
+      offered.map((verdict) => keyed(words[verdict], () => answer(verdict), given ? "quiet" : "plain")),
       canAdd &&
         view.can("review") &&
         view.can("enroll") &&
@@ -104,7 +109,17 @@ export function verdictControls(view) {
     toast(["The face was added to ", quoted(alert.match.person), "."]);
   }
 
-  return { element, show };
+  /** A copy does nothing if somebody else has answered meanwhile. */
+  function copies(before) {
+    const isOpen = () => !alerts.every((alert) => alert.verdict);
+    const answer = (verdict) => {
+      before();
+      if (isOpen()) give(verdict);
+    };
+    return isOpen() && choices(undefined, answer);
+  }
+
+  return { element, show, copies };
 }
 
 function keyed({ key, label }, onclick, style = "quiet") {
@@ -113,7 +128,6 @@ function keyed({ key, label }, onclick, style = "quiet") {
 }
 
 function whatWasLearnt({ alert, learnt, can_add_face, notice }) {
-  if (!alert.match) return null;
   if (can_add_face && notice) return `But ${notice}.`;
   return learnt
     ? "This look-alike will raise no more alerts for them."

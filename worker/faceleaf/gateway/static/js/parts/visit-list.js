@@ -30,7 +30,7 @@ export function visitList(view, read, place = view.place) {
     whenEmpty: () =>
       isFiltered
         ? empty("No visits match", "Try a longer time, or any camera.")
-        : empty("No visits", "No camera has stored this face."),
+        : empty("No visits", "No camera has stored this face. Some cameras raise alerts without storing visits."),
   });
   return el("div.stack", summary, list.element);
 }

@@ -1,5 +1,6 @@
 // The inbox that all operators share, and the alerts that have been handled.
 
+import { showAlertHelp } from "../dialogs/alert-help.js";
 import { button, el, fill } from "../dom.js";
 import { alertList } from "../parts/alert-list.js";
 import { isChimeOn, setChime } from "../parts/chime.js";
@@ -63,7 +64,9 @@ export function alertsScreen(view) {
     const cause = health?.blocker?.level === "warn" ? health.blocker.text : "";
     if (doubt.dataset.shown === cause) return;
     doubt.dataset.shown = cause;
-    fill(doubt, cause !== "" && notice("warn", el("strong", "No alert can arrive. "), cause));
+    const remedy = cause !== "" && view.can("manage") && health.blocker.screen;
+    const way = remedy && [" ", el("a", { href: view.link(remedy) }, `Open ${remedy}`)];
+    fill(doubt, cause !== "" && notice("warn", el("strong", "No alert can arrive. "), cause, way));
   }
   for (const source of [feed, health]) source?.addEventListener("change", drawState, { signal });
   drawState();
@@ -84,25 +87,12 @@ export function alertsScreen(view) {
         ["All alerts", everything, !isInbox],
       ]),
       filter.element,
+      button("Help", () => showAlertHelp(view), "quiet"),
       found,
     ),
     list.element,
     el("div.buttons", markPage),
-    el(
-      "p.muted.small.pointer-only",
-      "Keys: ",
-      keys("J"),
-      " and ",
-      keys("K"),
-      " choose an alert, ",
-      keys("E"),
-      " enlarges it, and the letter on a button presses it.",
-    ),
   ];
-}
-
-function keys(letter) {
-  return el("kbd", letter);
 }
 
 async function markAsSeen(view, alerts, control) {

@@ -34,11 +34,19 @@ export function camerasScreen(view) {
     keyOf: (each) => JSON.stringify([each.camera, cameraState(each), each.since, each.cause]),
     row: (camera) => cameraCard(view, camera),
     update: (card, camera) => card.querySelector(".last-face").replaceWith(lastFace(camera)),
-    whenEmpty: () => empty("No camera has reported", "A camera shows here as soon as it is connected to Faceleaf."),
+    whenEmpty: noCameras,
   });
   view.health.addEventListener("change", () => list.refresh(), { signal: view.signal });
   view.health.check();
   return [heading("Cameras", summary), list.element];
+}
+
+function noCameras() {
+  const hint =
+    "A camera shows here once it reports that it is working. Some raise alerts without doing so. " +
+    "To add one, ask whoever looks after Faceleaf.";
+  const how = "Run “faceleaf camera”, or have your own program send heartbeats with its sightings.";
+  return empty("No camera has reported", hint, forEngineers(el("p", how)));
 }
 
 function lastFace({ last_face_at }) {

@@ -2,6 +2,7 @@
 
 import { ApiError, photoForm } from "../api.js";
 import { confirmingPerson, spellPerson } from "../dialogs/confirm.js";
+import { watchPerson } from "../dialogs/watch.js";
 import { button, el, fill, focusOn, quoted } from "../dom.js";
 import { ask } from "../parts/dialog.js";
 import { form, submitButton } from "../parts/forms.js";
@@ -151,6 +152,8 @@ function report(view, result, files, outcome) {
         "ul.bullets",
         result.notes.map((note) => el("li", quoted(plainPart(note) || note))),
       ),
+    stored(result) > 0 && el("p", "They raise alerts only while they are on a watchlist."),
+    stored(result) > 0 && view.can("manage") && button("Watch…", () => watchPerson(view, { person: result.person })),
     result.erased > 0 && view.can("manage") && button("Bring them back…", readmit),
   );
 }

@@ -46,6 +46,7 @@ export function searchScreen(view) {
       view.gallery.photos ? photoPicker(view, take) : photosAreOff(view),
       view.can("manage") && byName(view, period),
     ),
+    !view.can("manage") && el("p.muted.small", "Your key can search by photo, but not by name."),
     results.length > 0 && el("div.toolbar", filters(view, periodFilter(view), cameraFilter(view)).element),
     results.length ? results : view.can("manage") && section(() => recentFaces(view)),
   ];

@@ -70,6 +70,8 @@ function effectOf(rules) {
 
 function watchedTile(view, { person, id, until }, watchlist) {
   const stop = async () => (await confirmUnwatch(view, { person, id, watchlist })) && view.reload();
+  const end = Object.hasOwn(until, watchlist) ? until[watchlist] : null;
+  const change = async () => (await watchPerson(view, { person, watchlist, until: end })) && view.reload();
   const unnamed = el("a", { href: view.link("search", { id }), title: id }, "A face with no name");
   return el(
     "li.card.tile",
@@ -78,8 +80,12 @@ function watchedTile(view, { person, id, until }, watchlist) {
       "div.grow",
       el("strong", person ? personName(view, person) : unnamed),
       !person && !view.gallery.thumbnails && el("p.muted.small", quoted(id)),
-      el("p.muted.small", Object.hasOwn(until, watchlist) ? `Until ${lastMoment(until[watchlist])}` : "No end date"),
+      el("p.muted.small", end === null ? "No end date" : `Until ${lastMoment(end)}`),
     ),
-    named(button("Take off", stop, "quiet"), `Take off ${person ?? "this face"}`),
+    el(
+      "div.tile-actions",
+      person && named(button("End date", change, "quiet"), `End date of ${person}`),
+      named(button("Take off", stop, "quiet"), `Take off ${person ?? "this face"}`),
+    ),
   );
 }
