@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from faceleaf.local import LocalServers
 from faceleaf.settings import Settings
-from tests.harness import KAFKA_CLIENTS, galleries
+from tests.harness import KAFKA_CLIENTS, Gallery, galleries
 from tests.harness.scheduling import Scheduling, longest_first
 from tests.harness.signals import let_children_be_interrupted
 
@@ -39,6 +39,16 @@ def pytest_xdist_make_scheduler(config, log):
 def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
         items[:] = longest_first(items)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """When no reply comes, the cause is usually in the worker's log."""
+    report = yield
+    for gallery in item.funcargs.values() if report.failed and call.when == "call" else ():
+        for worker in gallery.workers if isinstance(gallery, Gallery) else ():
+            report.sections.append((f"{worker.log.name}, exit status {worker.poll()}", worker.output()[-2000:]))
+    return report
 
 
 @pytest.fixture(scope="session")

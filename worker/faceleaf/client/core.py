@@ -15,6 +15,7 @@ from faceleaf.client.replies import Replies
 from faceleaf.client.waiting import off_loop, pause
 from faceleaf.errors import TooLarge, Unavailable
 from faceleaf.kafka import AckOrError, Cluster, Headers, PartitionCounts, Producer, open_producer
+from faceleaf.late_imports import import_lock
 from faceleaf.protocol import codec
 from faceleaf.protocol.gallery import Topics
 from faceleaf.settings import Settings
@@ -76,8 +77,9 @@ class Core:
 
     def store(self) -> "Store":
         """Only alert rules and the history need Redis. It is opened each time, since a restore replaces it."""
-        from faceleaf.store import Store  # slow to import
-        from faceleaf.store.connect import connect
+        with import_lock:
+            from faceleaf.store import Store  # slow to import
+            from faceleaf.store.connect import connect
 
         with self._opening:
             self.check_open()

@@ -38,6 +38,7 @@ from faceleaf.client.refusals import refusal_error
 from faceleaf.client.waiting import off_loop
 from faceleaf.client.writes import OnRefused, Writes
 from faceleaf.errors import BadField, FaceleafError, NotFound, TooLarge
+from faceleaf.late_imports import import_lock
 from faceleaf.protocol.alerts import Alert, Exclusion
 from faceleaf.protocol.events import Rejection, VerdictName
 from faceleaf.protocol.fields import milliseconds
@@ -324,13 +325,15 @@ class Operations:
 
     async def rules(self) -> list[RuleState]:
         """Each with its state, its threshold, and the share of its alerts that were marked wrong."""
-        from faceleaf.client import rules
+        with import_lock:
+            from faceleaf.client import rules
 
         return await off_loop(lambda: rules.states(self._core.store()))
 
     async def add_rule(self, name: str, **fields: Unpack[RuleFields]) -> AddedRule:
         """Add a rule, or replace the one of that name. The result's `warnings` say why it may not do what was meant."""
-        from faceleaf.client import rules
+        with import_lock:
+            from faceleaf.client import rules
 
         options, cluster = {"name": name, **fields}, await off_loop(self._core.cluster)
         rule = await off_loop(lambda: rules.add(cluster, self._core.store(), options))
@@ -342,7 +345,8 @@ class Operations:
         return await off_loop(lambda: rules.report(self._core.store(), rule, watchlists))
 
     async def remove_rule(self, name: str) -> None:
-        from faceleaf.client import rules
+        with import_lock:
+            from faceleaf.client import rules
 
         await off_loop(lambda: rules.remove(self._core.cluster(), self._core.store(), name))
 
@@ -350,7 +354,8 @@ class Operations:
 
     async def history(self, *, limit: int = 100, cursor: str | None = None, **wanted: Unpack[HistoryFilter]) -> "Page":
         """One page of past alerts, newest first, with today's names and verdicts and without the erased."""
-        from faceleaf.store.history import AlertFilter
+        with import_lock:
+            from faceleaf.store.history import AlertFilter
 
         if not 1 <= limit <= limits.MAX_PAGE:
             raise BadField(f"`limit` must be from 1 to {limits.MAX_PAGE:,}")
@@ -366,7 +371,8 @@ class Operations:
 
     async def open_history(self) -> "History":
         """For `faceleaf.jobs`. It holds this client's writes so far, and every alert that Kafka has."""
-        from faceleaf.client.history import whole_history
+        with import_lock:
+            from faceleaf.client.history import whole_history
 
         positions = await self.flush()
         return await off_loop(lambda: whole_history(self._core.cluster(), self._core.store(), dict(positions)))
@@ -376,7 +382,8 @@ class Operations:
     def _alert_feed(self, since: Time | None, seconds: float | None) -> Feed[Alert]:
         screen: Callable[[list[Alert]], list[Alert]] = list
         if since is not None:
-            from faceleaf.client.history import WithoutTheErased  # slow to import
+            with import_lock:
+                from faceleaf.client.history import WithoutTheErased  # slow to import
 
             screen = WithoutTheErased(self._core.store)
         return self._feed(self._core.topics.alerts, Alert, lambda alert: alert.alert_id, since, seconds, screen)

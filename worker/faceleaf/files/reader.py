@@ -17,13 +17,15 @@ from faceleaf.files.cells import read_fields
 from faceleaf.files.delimited import read_delimited
 from faceleaf.files.json_files import read_json
 from faceleaf.files.vector_cells import read_vector
+from faceleaf.late_imports import import_lock
 from faceleaf.protocol import vectors
 
 _Reader = Callable[[Path, int | None, Reading], Iterator[Chunk]]
 
 
 def _read_parquet(path: Path, dim: int | None, reading: Reading) -> Iterator[Chunk]:
-    from faceleaf.files.parquet import read_parquet  # pyarrow is slow to load
+    with import_lock:
+        from faceleaf.files.parquet import read_parquet  # pyarrow is slow to load
 
     return read_parquet(path, dim, reading)
 

@@ -14,6 +14,7 @@ from faceleaf.gateway.keys import Keyring
 from faceleaf.gateway.photos import Photos, PhotoSetup
 from faceleaf.gateway.throttles import Slots, Threads
 from faceleaf.kafka import Cluster, open_producer
+from faceleaf.late_imports import import_lock
 from faceleaf.settings import Settings
 from faceleaf.telemetry.logs import log
 
@@ -60,7 +61,8 @@ class Gateway:
             self._start_deliveries(settings, redis, held)
 
     def _start_deliveries(self, settings: Settings, redis: SharedRedis, held: ExitStack) -> None:
-        from faceleaf.gateway.delivery import Deliverer  # slow to import
+        with import_lock:
+            from faceleaf.gateway.delivery import Deliverer  # slow to import
 
         if settings.notifications and not settings.console_url:
             log.warning("notifications have no link to the console", advice="set console_url")

@@ -16,6 +16,7 @@ from faceleaf.gateway.keys import now_ms
 from faceleaf.gateway.throttles import SPAWN, become_background
 from faceleaf.jobs.freshness import current_store
 from faceleaf.jobs.thresholds import threshold
+from faceleaf.late_imports import import_lock
 from faceleaf.protocol.replies import brief
 from faceleaf.settings import Settings
 from faceleaf.store import Store, keys
@@ -104,7 +105,8 @@ def _run(settings: Settings) -> None:
 
 
 def _group(settings: Settings, job: Grouping) -> Result:
-    from faceleaf.jobs.grouping import find_recent_groups  # loads the index's kernels
+    with import_lock:
+        from faceleaf.jobs.grouping import find_recent_groups  # loads the index's kernels
 
     def advance(share: float, _: str) -> None:
         job.progress = min(share, 1)

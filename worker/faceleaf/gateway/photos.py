@@ -12,6 +12,7 @@ from faceleaf import vision
 from faceleaf.errors import Overloaded, SetupError, Timeout, Unavailable, WrongModel
 from faceleaf.gateway import limits
 from faceleaf.gateway.throttles import SPAWN, become_background
+from faceleaf.late_imports import import_lock
 from faceleaf.protocol.gallery import GallerySettings
 from faceleaf.protocol.replies import Fault
 from faceleaf.settings import Settings
@@ -79,7 +80,8 @@ class Photos:
             self.is_installed = False
         if setup.models.extractor:
             vision.require_extra()
-            from faceleaf.vision.models import load
+            with import_lock:
+                from faceleaf.vision.models import load
 
             _, extractor = load(setup.models)
             self._model, self._dim = extractor.model, extractor.dim
@@ -157,6 +159,7 @@ class _PhotoProcess:
 
 
 def _work(*arguments: Any) -> Any:
-    from faceleaf.gateway.photo_work import work  # so that only these processes load OpenCV
+    with import_lock:
+        from faceleaf.gateway.photo_work import work  # so that only these processes load OpenCV
 
     return work(*arguments)

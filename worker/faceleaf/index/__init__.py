@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from faceleaf.index.audit import Auditor
 from faceleaf.index.core import Index
 from faceleaf.index.trained import TrainedIndex
+from faceleaf.late_imports import import_lock
 
 if TYPE_CHECKING:
     from faceleaf.index.redundancy import Redundancy
@@ -28,4 +29,5 @@ def __getattr__(name: str) -> Any:
     # These modules import Numba, which a small gallery never needs.
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with import_lock:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -15,6 +15,7 @@ from faceleaf.index.metric import as_matrix, metric_named
 from faceleaf.index.target import Target
 from faceleaf.index.trained import CHUNK, TrainedIndex
 from faceleaf.index.vectors import Fetch, Fetched, Kept
+from faceleaf.late_imports import import_lock
 
 if TYPE_CHECKING:  # these import Numba, which an untrained index does without
     from faceleaf.index.redundancy import Redundancy
@@ -61,7 +62,8 @@ class Index:
         seed: int = 0,
     ) -> Self:
         """An index whose rows are those of `vectors`. The usual `max_distance` and `recall` size its codes."""
-        from faceleaf.index.training import train_index
+        with import_lock:
+            from faceleaf.index.training import train_index
 
         given = as_matrix(vectors)
         trained, leaves = train_index(
@@ -191,7 +193,8 @@ class Index:
     def _new_scanner(self) -> "Scanner | None":
         if not self.trained.ivf_pq:
             return None
-        from faceleaf.index.scanner import Scanner
+        with import_lock:
+            from faceleaf.index.scanner import Scanner
 
         return Scanner(self.trained, self._vectors)
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from faceleaf.index import portable
 from faceleaf.index.arrays import Mask
+from faceleaf.late_imports import import_lock
 
 _kernels: dict[np.dtype[Any], Any] = {}
 
@@ -20,7 +21,8 @@ def mark_within(values: NDArray[Any], lows: NDArray[Any], highs: NDArray[Any], m
 
 def use_kernel() -> None:
     """Compile for keys and for times. Other columns stay with NumPy."""
-    from faceleaf.index import ranges
+    with import_lock:
+        from faceleaf.index import ranges
 
     for values in (np.zeros(1, np.uint64), np.zeros(1, np.float64)):
         ranges.mark_within(values, values, values, np.zeros(1, bool))

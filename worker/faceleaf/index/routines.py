@@ -9,6 +9,7 @@ import numpy as np
 
 from faceleaf.index import portable
 from faceleaf.index.widths import LANES
+from faceleaf.late_imports import import_lock
 
 normalise = portable.normalise
 compare_all = portable.compare_all
@@ -21,7 +22,8 @@ def use_kernels() -> None:
     global normalise, compare_all, in_order, scan_bytes
     if in_order is not portable.in_order:
         return
-    from faceleaf.index import byte_scan, exact
+    with import_lock:
+        from faceleaf.index import byte_scan, exact
 
     vectors, rows = np.ones((1, LANES), np.float32), np.zeros(1, np.int64)
     exact.normalise(vectors, True)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from faceleaf.index.arrays import Floats, Ints, spans
 from faceleaf.index.metric import as_matrix, metric_named
+from faceleaf.late_imports import import_lock
 
 if TYPE_CHECKING:
     from faceleaf.index.ivf_pq import IvfPq
@@ -71,7 +72,8 @@ class TrainedIndex:
         with np.load(io.BytesIO(data[4:])) as file:
             ivf_pq = None
             if "sizes" in file:
-                from faceleaf.index.ivf_pq import IvfPq  # imports Numba
+                with import_lock:
+                    from faceleaf.index.ivf_pq import IvfPq  # imports Numba
 
                 ivf_pq = IvfPq.from_arrays(file)
             dim, faces, copies = file["numbers"].tolist()

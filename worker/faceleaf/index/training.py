@@ -20,6 +20,7 @@ from faceleaf.index.space import Space, fit_space
 from faceleaf.index.target import Target
 from faceleaf.index.trained import CHUNK, TrainedIndex
 from faceleaf.index.tree import Tree, TreeLimits, centres_of, grow
+from faceleaf.late_imports import import_lock
 
 _SPACE_SAMPLE = 2**15
 _CODEC_SAMPLE = 2**14
@@ -108,7 +109,8 @@ def _grow(points: Floats, shape: Shape, metric: Metric, tree: str | TreeLimits, 
     limits = TreeLimits(max_size=usual * 8 // 5, min_size=max(_FEWEST_IN_LEAF, usual // 4))
     if tree != "svm":
         return grow(points, metric, tree if isinstance(tree, TreeLimits) else limits, rng)
-    from faceleaf.index import svm_tree  # brings in scikit-learn, which nothing else here needs
+    with import_lock:
+        from faceleaf.index import svm_tree  # brings in scikit-learn, which nothing else here needs
 
     labels = svm_tree.grow(points, metric=metric.name, min_size=limits.min_size, max_size=limits.max_size, rng=rng)
     return Tree(labels, [(leaf,) for leaf in range(labels.max() + 1)])

@@ -8,6 +8,7 @@ from faceleaf.index import portable, routines
 from faceleaf.index.arrays import Floats, Growing, Rows, Stored, as_stored, spans
 from faceleaf.index.metric import Metric, padded
 from faceleaf.index.portable import EMPTY
+from faceleaf.late_imports import import_lock
 
 Fetch = Callable[[Rows], Floats]  # rows to vectors; NaN where a face is gone
 
@@ -64,7 +65,8 @@ class Kept:
         return heaps
 
     def compare_own(self, queries: Floats, rows: Rows, ends: Rows, k: int) -> Rows:
-        from faceleaf.index.exact import compare_own  # imports Numba
+        with import_lock:
+            from faceleaf.index.exact import compare_own  # imports Numba
 
         return compare_own(queries, self.stored, rows, rows, ends, self._l1, k)
 
@@ -101,7 +103,8 @@ class Fetched:
         return heaps
 
     def compare_own(self, queries: Floats, rows: Rows, ends: Rows, k: int) -> Rows:
-        from faceleaf.index.exact import compare_own  # imports Numba
+        with import_lock:
+            from faceleaf.index.exact import compare_own  # imports Numba
 
         if len(rows) <= _FETCH_ROWS:
             vectors = as_stored(self.read(rows))

@@ -14,6 +14,7 @@ from faceleaf.jobs.editing import apply_until_done, require_person
 from faceleaf.jobs.searching import search_remaining
 from faceleaf.jobs.verdicts import Floats, find_unclaimed
 from faceleaf.kafka import Cluster, MissingTopic
+from faceleaf.late_imports import import_lock
 from faceleaf.protocol import fields
 from faceleaf.protocol.gallery import Topics
 from faceleaf.protocol.replies import Face, Person
@@ -210,7 +211,8 @@ def _search_for_lookalikes(client: Client, person: str, max_distance: float, pro
 
 
 def _scan_for_lookalikes(settings: Settings, person: str, max_distance: float, progress: Progress) -> list[Lookalike]:
-    from faceleaf.analysis.stored import unnamed_lookalikes
+    with import_lock:
+        from faceleaf.analysis.stored import unnamed_lookalikes
 
     store = Store.open(settings)
     own = _vectors_of(store, person)

@@ -12,6 +12,7 @@ from faceleaf.client import Client
 from faceleaf.errors import BadField, NotFound
 from faceleaf.jobs.reading import judging_settings
 from faceleaf.jobs.thresholds import threshold
+from faceleaf.late_imports import import_lock
 from faceleaf.protocol import fields, vectors
 from faceleaf.protocol.alerts import Alert, Exclusion
 from faceleaf.protocol.events import GiveVerdict, as_message
@@ -114,7 +115,8 @@ def _matching(
     history: History, pages: Iterable[Mapping[str, bytes]], read_faces: Callable[[], Iterable[Floats]], reach: float
 ) -> list[KeptFace]:
     """The faces are read only if something is kept, since a person may have very many."""
-    from faceleaf.replica.range_search import range_search  # slow to import
+    with import_lock:
+        from faceleaf.replica.range_search import range_search  # slow to import
 
     settings, search, distances = history.store.settings, None, dict[str, float]()
     for page in filter(None, pages):

@@ -10,6 +10,7 @@ from typing import Protocol, cast
 from faceleaf.kafka.consumer import Assignment, ConsumerOptions, GroupMember, Offsets, OnAssign, OnRevoke, Reader
 from faceleaf.kafka.consumer import readers_group as readers_group
 from faceleaf.kafka.producer import Producer, ProducerOptions
+from faceleaf.late_imports import import_lock
 from faceleaf.settings import Settings
 
 # In place of a time, as in Kafka's ListOffsets request.
@@ -44,7 +45,8 @@ class Backend(Protocol):
 
 
 def backend(settings: Settings) -> Backend:
-    return cast(Backend, import_module(f"faceleaf.kafka.{settings.kafka_backend.replace('-', '_')}"))
+    with import_lock:
+        return cast(Backend, import_module(f"faceleaf.kafka.{settings.kafka_backend.replace('-', '_')}"))
 
 
 def on_kafka_python(settings: Settings) -> Settings:

@@ -13,6 +13,7 @@ from faceleaf.kafka import errors, timeouts
 from faceleaf.kafka.backends import EARLIEST, LATEST, OffsetLookup, backend, on_kafka_python, read_partitions
 from faceleaf.kafka.reconnecting import Reconnecting
 from faceleaf.kafka.records import Acl, Replicas, Topic, TopicPartition
+from faceleaf.late_imports import import_lock
 from faceleaf.settings import Settings
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ class Cluster:
         self._administrator.attempt(lambda _: None)  # a wrong address or password shows here
 
     def _open_administrator(self) -> "Administrator":
-        from faceleaf.kafka.kafka_python.administrator import Administrator  # slow to import
+        with import_lock:
+            from faceleaf.kafka.kafka_python.administrator import Administrator  # slow to import
 
         admin = Administrator(self._reachable, self._seen_topics)
         # From now on the brokers that it saw count too, since the only bootstrap server may be the one that dies.

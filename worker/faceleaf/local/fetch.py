@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from faceleaf.errors import SetupError
+from faceleaf.late_imports import import_lock
 from faceleaf.local.child import Child
 
 Report = Callable[[str], None]
@@ -44,7 +45,8 @@ def conda_prefix(*specs: str) -> Path:
     """A folder that holds these conda-forge packages, with their programs in `bin`."""
 
     async def install_into(prefix: Path, report: Report) -> None:
-        import rattler
+        with import_lock:
+            import rattler
 
         records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
         report(f"{len(records)} packages, {sum(record.size or 0 for record in records) / 1e6:.0f} MB")

@@ -15,6 +15,7 @@ from faceleaf.errors import BadInput, FaceleafError
 from faceleaf.jobs.naming import can_compare_with, unconfirmed
 from faceleaf.jobs.thresholds import threshold
 from faceleaf.jobs.upserts import Upserter
+from faceleaf.late_imports import import_lock
 from faceleaf.protocol import fields
 from faceleaf.protocol.fields import WATCHLIST_TAG
 from faceleaf.protocol.replies import Face
@@ -225,7 +226,8 @@ def require_same_person(
     replies = client.search_many(vectors, k=1, exact=True, filter={"person": [person]}, model=model)
     alike = np.array([bool(reply.matches) for reply in replies])
     if alike.any() and not alike.all():
-        from faceleaf.analysis.trials import all_distances  # scikit-learn is slow to load
+        with import_lock:
+            from faceleaf.analysis.trials import all_distances  # scikit-learn is slow to load
 
         near = all_distances(vectors, vectors, gallery.metric) <= threshold(gallery)
         for _ in new:

@@ -4,6 +4,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from faceleaf.errors import SetupError
+from faceleaf.late_imports import import_lock
 from faceleaf.vision import ModelChoice
 from faceleaf.vision.detector import Detector
 from faceleaf.vision.extractors import Extractor, NetworkExtractor, SFace
@@ -66,7 +67,8 @@ def _find(folder: Path, repository: str, stem: str) -> Path:
 
 
 def _download(repository: str, stem: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    with import_lock:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     name = f"{stem}.onnx"
     if isinstance(cached := try_to_load_from_cache(repository, name), str):

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceleaf.errors import BadInput
+from faceleaf.late_imports import import_lock
 from faceleaf.vision.extractors import Extractor, Vector
 from faceleaf.vision.photos import Picture
 
@@ -40,9 +41,11 @@ class Eigenfaces(Extractor):
     @classmethod
     def fit(cls, faces: Sequence[Vector], components: int, pixels: int | Literal["all", "auto"] = "all") -> Self:
         """`faces` come from `grey_pixels`. Fewer faces or pixels than `components` give fewer components."""
-        from sklearn.decomposition import PCA
+        with import_lock:
+            from sklearn.decomposition import PCA
 
-        from faceleaf.methods import AFDPCFS
+        with import_lock:
+            from faceleaf.methods import AFDPCFS
 
         samples = np.unique(np.reshape(faces, (-1, SIDE * SIDE)), axis=0)
         if len(samples) < 2:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from faceleaf.client import Client
+from faceleaf.late_imports import import_lock
 from faceleaf.protocol.replies import Reply
 from faceleaf.vision.detector import Detector
 from faceleaf.vision.extractors import Extractor, Vector
@@ -40,7 +41,8 @@ class PhotoSearch:
 
     def draw(self, queries: list[Query], replies: list[Reply], options: dict[str, Any], out: Path) -> None:
         """Beside `replies`, the sheet shows what an exact search finds."""
-        from faceleaf.vision.sheet import MOST_QUERIES, Comparison, draw_sheet  # Matplotlib is slow to load
+        with import_lock:
+            from faceleaf.vision.sheet import MOST_QUERIES, Comparison, draw_sheet  # Matplotlib is slow to load
 
         exact = self.replies(queries[:MOST_QUERIES], options | {"exact": True, "recall": None, "leaves": None})
         rows = [

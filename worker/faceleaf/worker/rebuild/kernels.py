@@ -8,6 +8,7 @@ from threading import Event, Lock, Thread
 from tenacity import RetryCallState, Retrying, wait_exponential
 
 from faceleaf.errors import SetupError
+from faceleaf.late_imports import import_lock
 from faceleaf.local.child import Child
 from faceleaf.telemetry.logs import log
 
@@ -57,7 +58,8 @@ class KernelLoader:
 
     def _load(self) -> None:
         try:
-            from faceleaf.index.warming import warm_up, warm_up_from_cache
+            with import_lock:
+                from faceleaf.index.warming import warm_up, warm_up_from_cache
 
             if not warm_up_from_cache():
                 self._compile()
