@@ -1,26 +1,32 @@
-"""The alert path: sightings a second on one core, and the delay of alerts during an unpaced bulk load.
+"""The alert path: sightings a second on one core, the delay of alerts under strain, and how soon a rule holds.
 
 python -m benchmarks.alerts [--watched N] [--sightings N] [--load N] [--write]
 """
 
 import argparse
+import os
+import secrets
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from contextlib import contextmanager
+from itertools import count, takewhile
 
 import numpy as np
-import psutil
 from sklearn.metrics.pairwise import cosine_distances
 
 from benchmarks.report import add_write_option, machine, publish, table
-from benchmarks.stage import LONG, NEVER, event, faces_in, galleries
+from benchmarks.stage import LONG, NEVER, cpu_seconds, event, faces_in, galleries
+from faceleaf.client import rules
 from faceleaf.protocol import codec
-from tests.harness import wait_for
+from tests.harness import freeze, wait_for
 from tests.shared_data import workloads
 
 ROUNDING = 1e-5  # a face this near the threshold may fall on either side
 SIGHTING_EVERY = 0.1
 ARRAY = 500
+OUTAGE_SECONDS = 15
+CHANGES, RULE_SECONDS = 8, 0.6
 
 
 def send_all(gallery, topic, messages, size):
@@ -34,10 +40,6 @@ def send_all(gallery, topic, messages, size):
     if batch:
         gallery.producer.send(topic, codec.encode(batch))
     gallery.producer.flush()
-
-
-def cpu_seconds(worker):
-    return sum(psutil.Process(worker.pid).cpu_times()[:2])
 
 
 def people_within(data, queries, max_distance):
@@ -79,36 +81,94 @@ def throughput(new_gallery, name, watched, sightings):
     return [f"`{name}`", f"{watched:,}", rate, f"{len(expected):,}", len(expected - raised)]
 
 
-def delay_under_load(new_gallery, faces):
-    data = workloads().load("faces-128", faces)
-    wanted = np.random.default_rng(1).standard_normal(128, np.float32)
-    with new_gallery("load").create(128, max_distance=0.1, alert_cooldown=0) as gallery, ThreadPoolExecutor() as pool:
-        gallery.serve()
-        client, store = gallery.client(timeout=LONG), gallery.store()
-        client.upsert("wanted", wanted, person="Wanted", tags={"watchlist": "wanted"})
-        client.sync()
-        alerts, sent, delays = client.alerts(seconds=LONG), {}, []
-
-        def listen():
-            for alert in alerts:
-                if alert.sighting.id == "last":
-                    return
-                delays.append(time.perf_counter() - sent[alert.sighting.id])
-
-        listening, started = pool.submit(listen), time.perf_counter()
-        events = (event(row, vector.tobytes()) for row, vector in enumerate(data.vectors))
+@contextmanager
+def bulk_load(gallery, vectors):
+    """Gives a function that says whether all are stored."""
+    store, events = gallery.store(), (event(row, vector.tobytes()) for row, vector in enumerate(vectors))
+    with ThreadPoolExecutor() as pool:
         loading = pool.submit(send_all, gallery, gallery.topics.events, events, ARRAY)
-        for number in map(str, count()):
-            sent[number] = time.perf_counter()
-            client.sight(number, wanted)
-            time.sleep(SIGHTING_EVERY)
-            if loading.done() and not loading.result() and faces_in(store) > faces:
-                break
-        seconds = time.perf_counter() - started
+        yield lambda: loading.done() and not loading.result() and faces_in(store) > len(vectors)
+
+
+@contextmanager
+def frozen_redis(gallery):
+    """With an event waiting, so that the worker knows that it is behind."""
+    pid, until = gallery.redis.info("server")["process_id"], time.monotonic() + OUTAGE_SECONDS
+    freeze(pid)
+    try:
+        gallery.send({"op": "delete", "id": "nobody"})
+        yield lambda: time.monotonic() > until
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def delays_during(gallery, disturbance, sighted):
+    """Seconds in all, and from each sighting to its alert. `sighted` gives the vectors."""
+    client, sent, delays = gallery.client(timeout=LONG), {}, {}
+    alerts = client.alerts(seconds=LONG)
+
+    def listen():
+        for alert in takewhile(lambda alert: alert.sighting.id != "last", alerts):
+            delays.setdefault(alert.sighting.id, time.perf_counter() - sent[alert.sighting.id])
+
+    with ThreadPoolExecutor() as pool:
+        listening, started = pool.submit(listen), time.perf_counter()
+        with disturbance as is_over:
+            while not is_over():
+                sent[name := secrets.token_hex(8)] = time.perf_counter()
+                client.sight(name, next(sighted))
+                time.sleep(SIGHTING_EVERY)
+            seconds = time.perf_counter() - started
         wait_for(lambda: len(delays) == len(sent), 120)
-        client.sight("last", wanted)
+        client.sight("last", next(sighted))
         listening.result()
-    return [f"{faces:,}", seconds, len(sent), float(np.median(delays)), max(delays)]
+    return [seconds, len(sent), float(np.median(list(delays.values()))), max(delays.values())]
+
+
+def delays_under_rules(new_gallery, faces):
+    """A listed person under a rule with a rate takes turns with strangers."""
+    rng = np.random.default_rng(1)
+    wanted = rng.standard_normal(128, np.float32)
+    sighted = (wanted if turn % 2 else rng.standard_normal(128, np.float32) for turn in count())
+    with new_gallery("load").create(128, max_distance=0.1, alert_cooldown=0) as gallery:
+        gallery.serve()
+        client = gallery.client(timeout=LONG)
+        client.apply([{"id": "wanted", "vector": wanted, "person": "Wanted", "tags": {"watchlist": "wanted"}}])
+        client.add_rule("rated", watchlist="wanted", false_alert_rate=0.001)
+        client.add_rule("strangers", unknown_to=["wanted"])
+        load = bulk_load(gallery, workloads().load("faces-128", faces).vectors)
+        return [
+            [f"{faces:,} faces published at once", *delays_during(gallery, load, sighted)],
+            ["Redis frozen", *delays_during(gallery, frozen_redis(gallery), sighted)],
+        ]
+
+
+def rule_changes(new_gallery, sites):
+    """Two workers serve `sites` galleries. Each gets one stranger soon after each change of a rule."""
+    with new_gallery(f"of{sites}-0").create(128, partitions=2, max_distance=0.1) as gallery:
+        for number in range(1, sites):
+            other = new_gallery(f"of{sites}-{number}")
+            other.cluster, other.redis = gallery.cluster.for_gallery(other.name), gallery.redis
+            other.create(128, partitions=2)
+        workers = [gallery.serve(role, "--galleries", f"of{sites}-*") for role in ("all", "search")]
+        client, rng = gallery.client(timeout=LONG), np.random.default_rng(0)
+
+        def sight_on_both(name):
+            for partition in range(2):
+                sighting = {"id": name, "vector": rng.standard_normal(128, np.float32).tobytes(), "camera": name}
+                gallery.send(sighting, partition, gallery.topics.sightings)
+
+        wait_for(
+            lambda: sight_on_both("-") or all(each.metric("faceleaf_sightings_total") for each in workers), every=1
+        )
+        for name in map(str, range(CHANGES)):
+            time.sleep(rng.uniform(1, 3))
+            rules.add(gallery.cluster, gallery.store(), {"name": "new", "unknown_to": ["staff"], "cameras": [name]})
+            time.sleep(RULE_SECONDS)
+            sight_on_both(name)
+        time.sleep(3)
+        followed = {alert.alert_id for alert in client.alerts(since=0, seconds=0)}
+    return [sites, f"{len(followed)} of {2 * CHANGES}"]
 
 
 def main():
@@ -122,12 +182,12 @@ def main():
         rates = [
             throughput(new_gallery, name, options.watched, options.sightings) for name in ("faces-128", "faces-512")
         ]
-        delays = delay_under_load(new_gallery, options.load)
+        delays = delays_under_rules(new_gallery, options.load)
+        changes = [rule_changes(new_gallery, sites) for sites in (1, 100)]
     tables = [
         table(["Generated faces", "Watched", "Sightings a second of the worker's CPU", "Matches", "Missed"], rates),
-        table(
-            ["Faces published at once", "Seconds to store them", "Alerts", "Median delay, s", "Longest, s"], [delays]
-        ),
+        table(["Meanwhile", "Seconds", "Alerts", "Median delay, s", "Longest, s"], delays),
+        table(["Galleries a worker", f"Sightings that met a rule added {RULE_SECONDS} s before"], changes),
     ]
     publish("\n\n".join([*tables, machine()]), "alerts", options.write)
 

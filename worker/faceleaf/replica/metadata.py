@@ -1,5 +1,6 @@
 """Keeps a worker's knowledge of its gallery current: the epoch, the settings and the published generation."""
 
+import time
 from collections.abc import Callable
 from threading import Lock
 from typing import NamedTuple
@@ -33,6 +34,7 @@ class MetadataCache:
         self._current: Current | None = None
         self.settings: GallerySettings  # the last known, also while the gallery is gone
         self.fleets: tuple[str, str]  # likewise: the one that serves it, and the one before
+        self.read_at: float  # when Redis was asked for those
         self.refresh()
 
     def current(self) -> Current:
@@ -50,6 +52,7 @@ class MetadataCache:
             self._refresh()
 
     def _refresh(self) -> None:
+        asked_at = time.monotonic()
         try:
             head = read_head(self._redis, self._gallery)
         except NoGallery:
@@ -69,6 +72,7 @@ class MetadataCache:
         self.fleets = head.fleet, head.earlier_fleet
         needs_kernels = head.settings.memory_budget is not None or head.built.faces > _MOST_FACES_WITHOUT_KERNELS
         self._current = Current(store, head, generation, needs_kernels and not usable)
+        self.read_at = asked_at
 
 
 def _published(store: Store, head: Head) -> Generation | None:

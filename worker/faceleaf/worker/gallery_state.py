@@ -32,7 +32,7 @@ class GalleryState:
         self.fleet = fleet or Fleet()
         self.metrics = metrics or Metrics()
         self.heartbeats = Heartbeats(metadata)
-        self.sample_wanted, self.log_grew = Wake(), Wake()
+        self.sample_wanted, self.settings_wanted, self.log_grew = Wake(), Wake(), Wake()
         self.freshness = Freshness(self.sample_wanted)
         own_breaker = Breaker(breaker, on_trip=self.log_grew.set)
         self.log_tailer = LogTailer(metadata, self.freshness, self._note_load, self.fleet.slice, own_breaker)

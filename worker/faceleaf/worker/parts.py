@@ -74,7 +74,7 @@ class Parts:
 
     def _add_upkeep(self) -> None:
         gallery, reporter = self.state, self._reporter
-        self._repeat("gallery", self._refresh, every=0.25)
+        self._repeat("gallery", self._refresh, every=0.25, wake=gallery.settings_wanted)
         self._repeat("kafka", following.EndsSampler(self._cluster, gallery).step, every=1, wake=gallery.sample_wanted)
         self._repeat("report", reporter.report, wake=reporter.report_wanted, close=reporter.sign_off)
         self._repeat("report/gauges", reporter.read_gauges, every=2, wake=reporter.gauges_wanted)

@@ -21,6 +21,7 @@ from faceleaf.worker.handler import IDLE_SECONDS, Handler
 from faceleaf.worker.turns import Turns
 
 GRACE_SECONDS = 0.4  # that a sighting waits for the events before it, so that one just taken off a list raises nothing
+_RULES_SECONDS = 0.5  # likewise, if the rules were last read this long before it, as in a worker of many galleries
 _FAR_BEHIND_SECONDS = 3.0  # so far that the wait would be in vain
 _MOST_HELD_BYTES = 2**21
 _BATCH_BYTES = 2**18
@@ -101,6 +102,8 @@ class SightingHandler(Handler):
             self._gallery.heartbeats.note(records)
             self._held.append(_Held(records, now, sum(len(record.value or b"") + 100 for record in records)))
         self._gallery.freshness.want(now)
+        if now > self._gallery.metadata.read_at + _RULES_SECONDS:
+            self._gallery.settings_wanted.set()
 
     def poll(self, now: float) -> float:
         if not (self._held or self._rechecks or self._rereader.spans):
@@ -141,7 +144,8 @@ class SightingHandler(Handler):
         # Half a rename would make a stranger of its person, so a sighting waits briefly for the other half too.
         if is_half_done := watched.narrowed_at > whole_at:
             self._gallery.freshness.want(watched.narrowed_at)
-        due_until = now - grace if is_half_done else max(whole_at, now - grace)
+        known_until = min(whole_at, self._gallery.metadata.read_at + _RULES_SECONDS)
+        due_until = now - grace if is_half_done else max(known_until, now - grace)
         while self._held and (self._held[0].read_at <= due_until or excess > 0):
             due.append(self._held.popleft())
             excess -= due[-1].size
