@@ -158,9 +158,9 @@ def rule_changes(new_gallery, sites):
                 sighting = {"id": name, "vector": rng.standard_normal(128, np.float32).tobytes(), "camera": name}
                 gallery.send(sighting, partition, gallery.topics.sightings)
 
-        wait_for(
-            lambda: sight_on_both("-") or all(each.metric("faceleaf_sightings_total") for each in workers), every=1
-        )
+        while not all(worker.metric("faceleaf_sightings_total") for worker in workers):  # until each has a partition
+            sight_on_both("unruled")
+            time.sleep(1)
         for name in map(str, range(CHANGES)):
             time.sleep(rng.uniform(1, 3))
             rules.add(gallery.cluster, gallery.store(), {"name": "new", "unknown_to": ["staff"], "cameras": [name]})

@@ -7,16 +7,20 @@ import argparse
 import subprocess
 import sys
 import time
-from itertools import count, cycle
+from contextlib import ExitStack, closing
+from itertools import cycle
 
 import numpy as np
 
 from benchmarks.datasets import K, add_cache_option, load, recall
-from benchmarks.report import add_write_option, machine, publish, table, timed
+from benchmarks.echo import BareCaller
+from benchmarks.report import add_write_option, figure, machine, publish, ratio, table, timed
 from benchmarks.stage import (
+    ECHO,
     NEVER,
     ask_singly,
     compile_kernels,
+    cpu_seconds,
     event,
     fill,
     galleries,
@@ -25,10 +29,12 @@ from benchmarks.stage import (
     serve_built,
     warm_up,
 )
+from faceleaf.local import Child
+from faceleaf.protocol import codec
 
 BARE = [sys.executable, "-m", "benchmarks.bare"]
 OFFERED = 100  # searches a second
-CALM_SECONDS = 15
+CALM_SECONDS, CALM_TURNS = 10, 3
 REBUILD_LIMIT = 1200  # seconds
 
 
@@ -38,25 +44,44 @@ def bare_read(gallery):
     return timed(lambda: subprocess.run(command, check=True))[1]
 
 
-def p99_while(client, queries, going_on):
-    """Milliseconds, at a fixed offered rate, counted from when each request was due."""
-    started, seconds, futures, generation = time.perf_counter(), [], [], [0]
-
-    def note(future, due):
-        seconds.append(time.perf_counter() - due)
-        generation[0] = future.result().generation
-
-    for number, query in zip(count(), cycle(queries)):
+def p99_while(ask, queries, going_on):
+    """Milliseconds, at a fixed offered rate, counted from when each request was due. `ask` waits for its reply."""
+    started, seconds = time.perf_counter(), []
+    for number, query in enumerate(cycle(queries)):
         due = started + number / OFFERED
         assert due - started < REBUILD_LIMIT, "the worker never searched a new generation"
         time.sleep(max(0, due - time.perf_counter()))
-        futures.append(client.submit(query))
-        futures[-1].add_done_callback(lambda future, due=due: note(future, due))
-        if not going_on(due - started, generation[0]):
-            break
-    for future in futures:
-        future.result()
-    return 1000 * float(np.percentile(seconds, 99))
+        reply = ask(query)
+        seconds.append(time.perf_counter() - due)
+        if not going_on(due - started, reply):
+            return 1000 * float(np.percentile(seconds, 99))
+
+
+def calm_p99s(gallery, echoed, queries):
+    """The worker's and the echo's, from the same bare caller. They take turns, and each figure is a median."""
+    values = [[codec.encode({"vector": query.tobytes()})] for query in queries]
+    with Child(ECHO, env=echoed.env), ExitStack() as stack:
+        callers = [
+            stack.enter_context(closing(BareCaller(each.settings.kafka, each.name))) for each in (gallery, echoed)
+        ]
+        for caller in callers:
+            caller.ask(values[0] * 2000)
+        turns = [
+            [p99_while(caller.ask, values, lambda seconds, _: seconds < CALM_SECONDS) for caller in callers]
+            for _ in range(CALM_TURNS)
+        ]
+    return np.median(turns, axis=0).tolist()
+
+
+def costs(worker, work, searches):
+    """Milliseconds a search: of the worker's CPU, and of its time in the index stage."""
+
+    def read():
+        return np.array([cpu_seconds(worker), worker.metric("faceleaf_search_stage_seconds_sum", stage="index")])
+
+    before = read()
+    work()
+    return (1000 * (read() - before) / searches).tolist()
 
 
 def during_rebuild(gallery, client, data):
@@ -64,7 +89,7 @@ def during_rebuild(gallery, client, data):
     store, old, faces = gallery.store(), client.describe().generation, len(data.vectors)
     client.apply(event(faces + row, vector) for row, vector in enumerate(data.queries[:100]))  # for a different index
     assert store.generations.report_damage(store.head().built)  # changes alone would wait out the last build's rest
-    return p99_while(client, data.queries, lambda _, generation: generation <= old)
+    return p99_while(client.search, data.queries, lambda _, reply: reply.generation <= old)
 
 
 def main():
@@ -76,7 +101,7 @@ def main():
     options = parser.parse_args()
     data = load(options.cache, options.workload, options.faces)
     compile_kernels()
-    with galleries() as named, named("serving") as gallery:
+    with galleries() as named, named("serving") as gallery, named("echo").create(partitions=6) as echoed:
         gallery.create(data.vectors.shape[1], partitions=6, max_distance=data.max_distance, rebuild_fraction=NEVER)
         fill(gallery, np.array_split(data.vectors, 1 + len(data.vectors) // 50_000))
         build, builder = rebuild(gallery)
@@ -85,13 +110,18 @@ def main():
         warm_up(client, data.queries)
         found, milliseconds = ask_singly(client, data.queries, K)
         used, held = memory(worker), worker.metric("faceleaf_index_bytes")
-        calm = p99_while(client, data.queries, lambda seconds, _: seconds < CALM_SECONDS)
+        lone = costs(worker, lambda: ask_singly(client, data.queries, K), len(data.queries))
+        batched = costs(worker, lambda: client.search_many(data.queries, k=K), len(data.queries))
+        calm, echo = calm_p99s(gallery, echoed, data.queries)
         busy = during_rebuild(gallery, client, data)
     rows = [
         ["One search, p50 ms", float(np.median(milliseconds))],
         ["Recall", f"{recall(found, data.truth):.4f}"],
-        [f"p99 at {OFFERED} searches a second, ms", calm],
-        ["The same during a rebuild, ms", busy],
+        ["A lone search: the worker's CPU, and the index's part, ms", " and ".join(map(figure, lone))],
+        ["The same for each of many at once, ms", " and ".join(map(figure, batched))],
+        [f"p99 at {OFFERED} searches a second, bare caller, ms", calm],
+        ["The same for a bare echo, ms", f"{figure(echo)}, so {ratio(calm / echo)}"],
+        ["The same through `Client`, during a rebuild, ms", busy],
         ["Start-up, until it answers, s", ready],
         ["For comparison, only reading the faces from Redis, s", read],
         ["Worker's memory, MiB", used / 2**20],

@@ -13,7 +13,13 @@ from benchmarks.datasets import add_cache_option, load
 from benchmarks.report import add_write_option, figure, publish, table
 from faceleaf.local import Child
 
-TITLES = {"faceleaf": "Faceleaf", "pgvector": "pgvector", "redis": "Redis vector sets", "milvus": "Milvus Lite"}
+TITLES = {
+    "faceleaf": "Faceleaf",
+    "pgvector": "pgvector",
+    "redis": "Redis vector sets",
+    "milvus": "Milvus Lite",
+    "faiss": "Faiss HNSW",
+}
 ROWS = {
     "recall": "Recall",
     "ef": "HNSW's `ef` for that recall",

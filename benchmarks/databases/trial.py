@@ -17,6 +17,7 @@ from threading import Barrier
 import numpy as np
 
 from benchmarks.databases.faceleaf_system import Faceleaf
+from benchmarks.databases.faiss_graph import FaissGraph
 from benchmarks.databases.milvus import MilvusLite
 from benchmarks.databases.postgres import Pgvector
 from benchmarks.databases.vector_sets import VectorSets
@@ -24,7 +25,7 @@ from benchmarks.datasets import K, load, recall, unit
 from benchmarks.report import machine, timed
 from benchmarks.stage import event, rows_of
 
-DATABASES = {"faceleaf": Faceleaf, "pgvector": Pgvector, "redis": VectorSets, "milvus": MilvusLite}
+DATABASES = {"faceleaf": Faceleaf, "pgvector": Pgvector, "redis": VectorSets, "milvus": MilvusLite, "faiss": FaissGraph}
 CALLERS = 8
 BATCH = 64
 EF_STEP = 1.07
