@@ -54,7 +54,8 @@ def p99_while(ask, queries, going_on):
         reply = ask(query)
         seconds.append(time.perf_counter() - due)
         if not going_on(due - started, reply):
-            return 1000 * float(np.percentile(seconds, 99))
+            break
+    return 1000 * float(np.percentile(seconds, 99))
 
 
 def calm_p99s(gallery, echoed, queries):
