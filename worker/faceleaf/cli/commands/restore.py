@@ -25,7 +25,8 @@ from faceleaf.settings import Settings
 def command(settings: Settings, file: Path, replace: bool, force: bool, discard_first: bool) -> None:
     """Restore a gallery from a snapshot FILE that `faceleaf export` wrote.
 
-    Settings and erasures made since the snapshot stay in force, and workers replay the later events from Kafka.
+    Settings and erasures made since the snapshot stay in force, and workers replay the later events from Kafka. New
+    servers know of none of those, so there you must repeat them.
 
     \b
     Examples:
