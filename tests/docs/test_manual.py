@@ -44,6 +44,11 @@ def test_the_readme_links_every_page():
     assert [page for page in ROOT.glob("docs/**/*.md") if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
 
 
+def test_only_the_java_examples_need_a_checkout_once_a_guide_has_installed():
+    commands = "".join(block for page in ROOT.glob("docs/guides/*.md") for block in blocks(page, "sh"))
+    assert re.findall(r"\$\{?CHECKOUT\}?/([\w/.]+)", commands) == ["examples/java"]
+
+
 def test_the_pages_that_the_code_names_exist():
     named = subprocess.check_output(["git", "grep", "-hoIE", r"docs/[a-z/-]+\.md"], cwd=ROOT, text=True).split()
     assert named and [page for page in named if not (ROOT / page).exists()] == []
