@@ -214,3 +214,11 @@ def test_a_file_that_is_cut_short_or_has_no_picture_is_named(tmp_path):
         file.start_encoding()
     with pytest.raises(BadInput, match=r"sound\.wav: not a video"):
         Source(str(tmp_path / "sound.wav")).open(10, Event(), print)
+
+
+def test_a_video_whose_metadata_is_not_utf_8_is_read(video, tmp_path):
+    content = video.read_bytes()
+    assert b"Lavf" in content and b"VideoHandler" in content
+    (path := tmp_path / "latin.mp4").write_bytes(content.replace(b"Lavf", b"Caf\xe9").replace(b"VideoH", b"Vid\xe9oH"))
+    with opened(Source(str(path))) as frames:
+        assert len(pictures(frames)) == 30

@@ -9,12 +9,13 @@ import secrets
 import socket
 import ssl
 import time
+import warnings
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from threading import Condition, Event, Thread
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import av
@@ -37,6 +38,10 @@ _LONGEST_LAG = 30  # seconds; connecting again is then the quickest way to the p
 _CLOCK_DRIFT = 0.001  # by this share a camera's clock may run slow without being taken for lagging
 _FRAMES_WAITING, _FRESH_SECONDS = 8, 0.25
 _IDLE_SECONDS = 0.25
+# A camera's title need not be UTF-8. PyAV 19 allows for that by itself, and has no such argument.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+# Every URL gets the options of RTSP and of TLS, since its server may lead on to either.
+warnings.filterwarnings("ignore", "The demuxer did not use these options", module=__name__)
 
 _CAUSES: dict[type[Exception] | tuple[type[Exception], ...], str] = {
     av.error.HTTPUnauthorizedError: "the user name or password is wrong or missing",
@@ -142,8 +147,8 @@ class Source:
             options |= {"verifyhost": self._tls_name} if self._tls_name else {}
         try:
             timeout = (SILENCE_SECONDS, _LONG_SILENCE_SECONDS) if self._scheme else None
-            container = av.open(
-                self._address, "r", self._format, container_options=options, timeout=timeout, metadata_errors="ignore"
+            container: InputContainer = av.open(
+                self._address, "r", self._format, container_options=options, timeout=timeout, **_ANY_METADATA
             )
         except (av.FFmpegError, UnicodeError) as error:
             raise self._failure(error) from None
@@ -160,7 +165,7 @@ class Source:
         else:
             stream.codec_context.thread_type = "AUTO"
         # MJPEG and bare H.264 carry no times, and FFmpeg makes some up.
-        has_stamps = not container.format.flags & av.format.Flags.no_timestamps.value  # type: ignore[operator]
+        has_stamps = not container.format.flags & av.format.Flags.no_timestamps.value  # type: ignore[operator, unused-ignore]
         aspect, decoded_at = float(stream.sample_aspect_ratio or 1), time.monotonic()
         try:
             with container:
