@@ -11,9 +11,17 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.harness.waiting import wait_for
+
 WIDE, NARROW = {"width": 1200, "height": 800}, {"width": 360, "height": 740}
 _PATIENCE_MS = 60_000  # the machine may be busy
 _ENGINEERS_WORDS = re.compile(r"`|partition|offset|Kafka|Redis|faceleaf \w|undefined|null|NaN|\[object")
+_KEEP_TOASTS = """addEventListener("DOMContentLoaded", () => {
+    window.told = [];
+    const keep = (changes) => told.push(...changes.flatMap((each) => [...each.addedNodes].map((p) => p.textContent)));
+    const toasts = document.getElementById("toasts");
+    if (toasts) new MutationObserver(keep).observe(toasts, { childList: true });
+})"""
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -38,6 +46,7 @@ class Desk:
         self.url, self.gallery, self.faults, self.requests = url, gallery, [], []
         self.context = browser.new_context(viewport=WIDE, locale="en-GB", timezone_id="UTC")
         self.context.set_default_timeout(_PATIENCE_MS)
+        self.context.add_init_script(_KEEP_TOASTS)
         self.page = page = self.context.new_page()
         self.main, self.menu = page.get_by_role("main"), page.get_by_role("navigation")
         self.dialog, self.alerts = page.get_by_role("dialog"), self.main.locator(".alert")
@@ -85,6 +94,10 @@ class Desk:
 
     def sees(self, text):
         expect(self.main).to_contain_text(text)
+
+    def is_told(self, text):
+        """By a toast, which may have gone again before a busy machine looks."""
+        wait_for(lambda: any(text in toast for toast in self.page.evaluate("told")))
 
     def shows_pictures(self, within, count):
         expect(images := within.locator(".picture img")).to_have_count(count)

@@ -83,12 +83,8 @@ def test_verdicts_decide_what_is_handled_for_every_guard(desk, new_desk, gallery
     expect(guard.alerts.first.locator(".verdict button")).to_have_text(["SeenS"])
     desk.check_layout("inbox")
 
-    # In one step, since the hint goes away by itself.
-    hints = desk.main.evaluate("""main => {
-        main.dispatchEvent(new KeyboardEvent("keydown", { key: "n", bubbles: true }));
-        return document.getElementById("toasts").textContent;
-    }""")
-    assert "Press J to choose an alert first" in hints
+    keyboard.type("n")
+    desk.is_told("Press J to choose an alert first")
     keyboard.type("jy")
     expect(guard.alerts.first).to_contain_text(f"Confirmed by {manager.name}")
     guard.press("Seen", guard.alerts.nth(1))
@@ -149,6 +145,23 @@ def test_help_explains_the_answers_and_the_enlarged_view_takes_one(desk, gallery
     desk.answer("Yes, a stranger")
     expect(desk.dialog).to_have_count(0)
     assert not any(url.endswith("/verdict") for url in desk.requests)
+
+
+def test_a_strangers_alert_leads_to_their_visits_if_its_face_is_stored(desk, gallery, client):
+    times = [now_ms() - 1000 * place for place in range(3)]
+    client.upsert("n0", vector_of("Prowler"), camera="fence", seen_at=times[0])
+    client.upsert("n1", vector_of("Someone else"), camera="fence", seen_at=times[1] - HOUR_MS)
+    store(client, "Prowler", (1,), named=False, camera="shed", seen_at=times[0] - HOUR_MS)
+    client.catch_up()
+    client.visits(id="Prowler-1")  # the worker has them
+    raise_alerts(gallery, "fence", times)
+    for place, text in enumerate(("2 visits", "This face is not stored", "This face is not stored")):
+        desk.open("alerts", camera="fence")
+        expect(desk.alerts).to_have_count(3)
+        desk.alerts.nth(place).get_by_role("link", name="Visits").click()
+        desk.sees(text)
+    client.apply({"op": "delete", "id": face_id} for face_id in ("n0", "n1", "Prowler-1"))
+    client.apply({"op": "verdict", "alert_id": f"fence-{place}", "verdict": "seen"} for place in range(3))
 
 
 def test_an_alert_names_who_looks_nearer_and_leads_to_its_person_after_a_rename(desk, client):

@@ -111,7 +111,7 @@ def test_an_upload_outlasts_its_screen_and_keeps_a_photo_chosen_meanwhile(desk):
         picker.set_input_files(upload(portrait(5, 1), "second.jpg"))
         desk.go("Rejections")
         desk.sees("newest first")
-    expect(desk.page.get_by_text("1 photo added for Uma")).to_be_visible()
+    desk.is_told("1 photo added for Uma")
     desk.go("Add a person")
     desk.sees("1 photo added for Uma")
     expect(desk.main.locator(".chosen-photos li")).to_contain_text(["second.jpg"])

@@ -32,7 +32,7 @@ def test_naming_unknown_visitors_a_group_at_a_time(desk, client):
     desk.dialog.get_by_label("odd").uncheck()
     desk.check_layout("name-visitor")
     desk.answer("Save the name")
-    expect(desk.page.get_by_text(f"39 faces named Hal {MARKUP}")).to_be_visible()
+    desk.is_told(f"39 faces named Hal {MARKUP}")
     assert people_of(client, stranger) == [f"Hal {MARKUP}"] * 39 + [None]
     expect(groups.first).to_contain_text("Seen onceAt odd")
 
@@ -49,4 +49,4 @@ def test_naming_unknown_visitors_a_group_at_a_time(desk, client):
     desk.answer("Save the name")
     desk.answer("Yes, use that person")
     desk.answer("Yes, it is them")
-    expect(desk.page.get_by_text("4 faces named Gus")).to_be_visible()
+    desk.is_told("4 faces named Gus")

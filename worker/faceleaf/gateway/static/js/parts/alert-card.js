@@ -84,7 +84,9 @@ function description(view, alerts) {
   const nearer = alerts.find((each) => each.nearer)?.nearer;
   // With the alert, the person's page can find them even if they are renamed while this card is shown.
   const who = match?.person ? personName(view, match.person, { alert: alert_id, at: time }) : nameOf(match);
-  const visits = match && !match.person && view.can("manage") && view.link("search", { id: match.id });
+  // A camera that also stores its faces gives them the sighting's id and time.
+  const face = match ? !match.person && { id: match.id } : sighting.seen_at && { id: sighting.id, at: sighting.seen_at };
+  const visits = face && view.can("manage") && view.link("search", face);
   return [
     el("div.title-row", el("h2", who), watchlistTags(lists)),
     el("p", sighting.camera ? ["Seen at ", el("strong", quoted(sighting.camera))] : "Seen", " ", ago(time)),

@@ -21,7 +21,7 @@ const CROP_SIDE = 144;
 const CROP_MARGIN = 1.3;
 
 export function searchScreen(view) {
-  const { person, id, ...period } = view.query;
+  const { person, id, at, ...period } = view.query;
   const searches = PhotoSearches.of(view);
   function take(files) {
     if (searches.add(files)) toast(`Only ${MOST_PHOTOS} photos are searched at a time.`, { style: "urgent" });
@@ -33,7 +33,8 @@ export function searchScreen(view) {
   };
 
   const results = [];
-  if (view.can("manage") && (person || id)) results.push(section(() => (id ? ofFace(view, id) : ofName(view, person))));
+  if (view.can("manage") && id) results.push(section(() => ofFace(view, id, at)));
+  else if (view.can("manage") && person) results.push(section(() => ofName(view, person)));
   else results.push(...searches.photos.map((photo) => photoSection(view, searches, photo)));
   return [
     heading(
@@ -105,7 +106,12 @@ async function ofName(view, typed) {
   ];
 }
 
-async function ofFace(view, id) {
+/** With `seenAt`, a stored face that merely shares a sighting's id is not taken for it. */
+async function ofFace(view, id, seenAt) {
+  const [face] = (await view.api.post("/search", { op: "get", ids: [id] })).faces;
+  if (!face || (seenAt && face.seen_at !== Number(seenAt))) {
+    return empty("This face is not stored", "Its camera stores no visits, or the face has since been deleted.");
+  }
   const { matches } = await view.api.post("/search", { id, k: MATCHES, by: "person" });
   const picture = el("div", el("h3", "This face"), facePicture(view, id));
   return [
