@@ -44,6 +44,17 @@ def test_a_key_gets_only_the_screens_of_its_scopes(new_desk, gallery):
         expect(new_desk.page.get_by_label("Your key")).to_be_visible()
 
 
+def test_a_link_to_another_gallery_does_not_pass_this_one_off_as_it(desk):
+    desk.go("Rejections")
+    desk.sees("newest first")
+    # In one step, since a toast goes away by itself.
+    shown = desk.page.evaluate("""() => new Promise((resolve) => {
+        addEventListener("hashchange", () => resolve(document.getElementById("toasts").textContent), { once: true });
+        location.hash = "#/elsewhere/alerts";
+    })""")
+    assert f"That gallery is not here. This is {desk.gallery}." in shown
+
+
 def test_a_proxys_refusal_names_the_proxy(new_desk):
     desk = new_desk
     desk.page.goto(desk.url)

@@ -70,13 +70,15 @@ export class Shell {
     const gallery = galleries.includes(route.gallery) ? route.gallery : galleries[0];
     let screen = this.#screens.find(({ name }) => name === route.screen);
     if (!screen || gallery !== route.gallery) {
-      if (route.gallery && gallery !== route.gallery)
-        toast(["That gallery is not here. This is ", quoted(gallery), ". A new one shows after a reload."]);
       [screen, route.query] = [this.#screens[0], {}];
       history.replaceState(null, "", addressOf(gallery, screen.name));
     }
     if (gallery !== this.#open?.name) this.#openGallery(gallery);
     this.#showScreen(screen, route.query);
+    // Only now, since opening Alerts clears the toasts.
+    if (route.gallery && gallery !== route.gallery) {
+      toast(["That gallery is not here. This is ", quoted(gallery), ". A new one shows after a reload."]);
+    }
   }
 
   close() {

@@ -85,7 +85,8 @@ function description(view, alerts) {
   // With the alert, the person's page can find them even if they are renamed while this card is shown.
   const who = match?.person ? personName(view, match.person, { alert: alert_id, at: time }) : nameOf(match);
   // A camera that also stores its faces gives them the sighting's id and time.
-  const face = match ? !match.person && { id: match.id } : sighting.seen_at && { id: sighting.id, at: sighting.seen_at };
+  const stranger = sighting.seen_at && { id: sighting.id, at: sighting.seen_at };
+  const face = match ? !match.person && { id: match.id } : stranger;
   const visits = face && view.can("manage") && view.link("search", face);
   return [
     el("div.title-row", el("h2", who), watchlistTags(lists)),
