@@ -36,7 +36,7 @@ class Administrator:
         """`seen` holds the topics that were found so far. It outlasts this connection."""
         self._settings = settings
         self._seen = set() if seen is None else seen
-        network = Network()
+        self._network = network = Network()
         self._admin = connect(KafkaAdminClient, settings, network)
         self._may_use_zookeeper = network.broker_version() < _WITHOUT_ZOOKEEPER
         self.brokers = [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in network.brokers()]
@@ -77,7 +77,7 @@ class Administrator:
 
     def topic_names(self) -> list[str]:
         with translated(self._settings):
-            return sorted(self._admin.list_topics())
+            return sorted(self._network.topic_names())
 
     def replicas(self, name: str) -> dict[int, Replicas]:
         with translated(self._settings):

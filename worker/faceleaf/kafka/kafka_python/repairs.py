@@ -23,6 +23,7 @@ from kafka.errors import (
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
+from kafka.protocol.metadata import MetadataRequest
 from kafka.record.default_records import DefaultRecordBatch
 from kafka.record.util import decode_varint
 
@@ -135,6 +136,16 @@ class Network:
     def opened(self) -> None:
         assert self._connections
         self._connections.is_opening = False
+
+    def topic_names(self) -> list[str]:
+        """`list_topics` also turns every partition into a dict, which takes most of its time."""
+        connections = self._connections
+        assert connections
+
+        async def ask() -> Any:
+            return await connections.send(MetadataRequest(topics=None, allow_auto_topic_creation=False))
+
+        return [topic.name for topic in connections.run(ask).topics]
 
     def brokers(self) -> list[tuple[str, int]]:
         """As of the last metadata."""
