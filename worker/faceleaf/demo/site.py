@@ -29,6 +29,7 @@ _BACKGROUNDS = {_FRONT: "#c9d6c3", _BACK: "#b9bfcc"}
 _PORTRAIT_BACKGROUNDS = ("#dfe6ea", "#efe7da")
 _PORTRAIT_NOISE, _CAMERA_NOISE = 0.3, 0.6
 _LISTS = {"banned": people.BANNED, "guests": people.GUESTS, "staff": people.STAFF}
+_GUARDS = "guard-1", "guard-2"
 _OPERATORS = ("front desk", "night shift")
 _MINUTE_MS = 60_000
 _PAST_MINUTES = 48 * 60
@@ -135,17 +136,17 @@ class Site:
 
 
 @contextmanager
-def running_site(stage: Stage) -> Iterator[tuple[Site, str, str]]:
-    """Starts the site's worker and a gateway, and fills it. Gives the site, the gateway's address, and a key."""
+def running_site(stage: Stage) -> Iterator[tuple[Site, str, list[str]]]:
+    """Starts the site's worker and a gateway, and fills it. Gives the site, its address, and two guards' keys."""
     with stage.beside(GALLERY, SETTINGS) as own, ExitStack() as stack:
         with Cluster(own.settings) as cluster:
-            key, *operators = (add_key(cluster, name, ["manage"]) for name in ("demo", *_OPERATORS))
+            first, second, *operators = (add_key(cluster, name, ["manage"]) for name in (*_GUARDS, *_OPERATORS))
         address = stack.enter_context(gateway.serving(own))
         own.wait_for_worker()
         stack.callback((client := Client(settings=own.settings, timeout=60)).close, confirm=False)
         http = httpx.Client(base_url=f"{address}v1/galleries/{GALLERY}/", timeout=90, trust_env=False)
         (site := Site(own, client, stack.enter_context(http), operators)).fill()
-        yield site, address, key
+        yield site, address, [first, second]
 
 
 def _now_ms() -> int:

@@ -110,9 +110,10 @@ def _open_site(staged: "Stage", narrator: "Narrator", running: ExitStack) -> "Si
     from faceleaf.demo.site import GALLERY, running_site
 
     with narrator.step("\nSetting up a site for the console", "its worker, the gateway, and two days of visits"):
-        site, address, key = running.enter_context(running_site(staged))
+        site, address, keys = running.enter_context(running_site(staged))
     click.echo(
-        f"\nOpen the console, and sign in with the key:\n\n  Address  {address}\n  Key      {key}\n\n"
+        f"\nOpen the console, and sign in with the key:\n\n  Address  {address}\n  Key      {keys[0]}\n\n"
+        f"To be a second guard, sign in from a private window with {keys[1]}\n"
         f"Its gallery `{GALLERY}` has two simulated cameras, and invented people with drawn faces."
     )
     return site
