@@ -23,12 +23,13 @@ def encode(path, images, per_second=10, codec="libx264", aspect=None, **containe
     """Writes PIL images or video frames as an IP camera would: no B-frames, and a key frame each second."""
     with av.open(str(path), "w", container_options=container_options) as file:
         stream = file.add_stream(codec, per_second, options={"preset": "ultrafast", "tune": "zerolatency", "crf": "23"})
-        stream.gop_size, stream.codec_context.thread_count = per_second, 1
+        encoder = stream.codec_context
+        encoder.gop_size, encoder.thread_count = per_second, 1
         for number, image in enumerate(images):
             frame = image if isinstance(image, av.VideoFrame) else av.VideoFrame.from_image(image)
             if not number:
-                stream.width, stream.height = frame.width, frame.height
-                stream.codec_context.sample_aspect_ratio = Fraction(aspect or 1)
+                encoder.width, encoder.height = frame.width, frame.height
+                encoder.sample_aspect_ratio = Fraction(aspect or 1)
             file.mux(stream.encode(frame))
         file.mux(stream.encode(None))
     return path
