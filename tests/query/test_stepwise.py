@@ -1,5 +1,6 @@
 """Exact searches on a replica that keeps only codes."""
 
+from concurrent.futures import ThreadPoolExecutor
 from threading import Thread
 
 import numpy as np
@@ -56,6 +57,23 @@ def test_a_change_is_applied_between_two_blocks(replicated, on_fetch):
     on_fetch.clear()
     assert faces_seen == [9000, 8999, 8999]
     assert answer.matches == []
+
+
+def test_a_face_that_redis_has_replaced_is_found_once_the_replica_has_it_too():
+    row, new, stored, fetched = np.array([7]), QUERIES[:1], VECTORS[:100].copy(), []
+    stored[row] = np.nan  # what a fetch gives for a vector that is newer than the replica's fields
+
+    def fetch(rows):
+        fetched.append(rows.tolist())
+        return stored[rows]
+
+    replicated = Replicated(VECTORS[:100], lambda row: {}, fetch=fetch)
+    with ThreadPoolExecutor() as pool:
+        scan = pool.submit(stepwise, replicated, [search_request(new[0], exact=True, k=1)])
+        wait_for(lambda: [7] in fetched or scan.done())
+        replicated.put(row, new, [{"ref": "new"}])
+        stored[row] = new
+    assert [(match.id, match.ref) for match in scan.result()[0].matches] == [("7", "new")]
 
 
 def test_it_gives_up_when_nobody_waits_any_more(replicated):

@@ -1,6 +1,7 @@
 """Exact searches under a memory budget. They read every vector from Redis, so changes are let in between blocks."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from faceleaf.query.failures import failure_of
 from faceleaf.query.filtered import best_faces, grouped
 from faceleaf.query.search import Floats, Plan
 from faceleaf.query.selection import Selection
+from faceleaf.replica.catalog import Catalog, Rows
 from faceleaf.replica.replica import Replica
 
 _BLOCK_ROWS = 4096
+_CATCH_UP_SECONDS = 0.01
 
 
 def answer_stepwise(
@@ -54,20 +57,32 @@ def _scan(
     """Each block's rows become matches while the lock is held, since a row may later hold another face."""
     catalog, by_person = replica.catalog, request.by == "person"
     best: list[list[Match]] = [[] for _ in queries]
-    first = 0
-    while first < catalog.size:
+    postponed: list[int] = []
+    for block in _blocks(catalog, postponed):
         if not has_time():
             raise Overloaded("an exact search under a memory budget reads all of Redis; raise `timeout_ms`")
         replica.let_changes_in()
         with replica.slow:
-            block = catalog.held(np.arange(first, first + _BLOCK_ROWS))
-            block = block[Selection(catalog, request.filter or Filter(), by_person).passes(block)]
-            k = max(1, len(block)) if by_person else plan.k
-            found = replica.index.search_rows(queries, block, k, plan.max_distance)
+            held = catalog.held(block)
+            passing = held[Selection(catalog, request.filter or Filter(), by_person).passes(held)]
+            k = max(1, len(passing)) if by_person else plan.k
+            replica.outdated.clear()
+            found = replica.index.search_rows(queries, passing, k, plan.max_distance)
+            postponed += replica.outdated.intersection(passing.tolist())
             for kept, rows, distances in zip(best, *found, strict=True):
                 if by_person:
                     rows, distances = best_faces(catalog, rows, distances, plan.k)
                 kept += search.matches(catalog, list(map(int, rows)), list(map(float, distances)), metric)
                 kept[:] = search.nearest_first(kept, by_person)[: plan.k]
-        first += _BLOCK_ROWS
     return best
+
+
+def _blocks(catalog: Catalog, postponed: list[int]) -> Iterator[Rows]:
+    """Every row, and then those that the caller postpones because Redis is ahead of the replica there."""
+    first = 0
+    while first < catalog.size:
+        yield np.arange(first, first := first + _BLOCK_ROWS)
+    while postponed:
+        time.sleep(_CATCH_UP_SECONDS)
+        block, postponed[:] = postponed[:_BLOCK_ROWS], postponed[_BLOCK_ROWS:]
+        yield np.array(block)

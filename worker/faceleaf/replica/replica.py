@@ -49,7 +49,8 @@ class Replica:
         self.index_holds_erased = False  # a leaf's centre may still resemble an erased face
         self.catalog = Catalog()
         self.generation = generation
-        self.index = Index(generation.trained.for_slice(self._slices), fetch=fetch)
+        self.outdated: set[int] = set()  # rows that a fetch has found changed in Redis, since the last write here
+        self.index = Index(generation.trained.for_slice(self._slices), fetch=fetch and _noting(fetch, self.outdated))
         self.watched = WatchedFaces(
             generation.trained.dim, generation.trained.metric, others.gallery_row if others else int
         )
@@ -155,7 +156,17 @@ class Replica:
     def _writing(self) -> Iterator[None]:
         # In this order, so that quick searches go on while we wait for a slow one.
         with self._writer_waits, self.slow, self.quick:
+            self.outdated.clear()
             yield
+
+
+def _noting(fetch: Fetch, outdated: set[int]) -> Fetch:
+    def fetch_and_note(rows: Rows) -> NDArray[np.float32]:
+        vectors = fetch(rows)
+        outdated.update(rows[np.isnan(vectors[:, 0])].tolist())
+        return vectors
+
+    return fetch_and_note
 
 
 def _leaves_of(block: Block, generation: Generation, placed: tuple[Rows, Placement] | None) -> NDArray[np.int32]:
