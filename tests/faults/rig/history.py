@@ -20,28 +20,15 @@ class State(NamedTuple):
 
 
 class History:
-    """One thread takes steps, of one event each, while others check answers.
-
-    An upsert of an unknown id is shown as soon as it is read, before earlier events on other partitions. So an answer
-    that need not hold those events may show the face as it was sent, even if they will change or refuse it.
-    """
+    """One thread takes steps, of one event each, while others check answers."""
 
     def __init__(self):
         self.steps = 0
         self._now = {}
         self._changes = defaultdict(list)  # id -> [(step, state or None)]
         self._vectors = {}  # by id and ref
-        self._as_sent = {}  # (id, state) -> the step that an answer which shows it cannot have reached
-        self._last_erasure = 0
 
-    def take_step(self, event, refusal, faces):
-        if event["op"] == "erase":
-            self._last_erasure = self.steps + 1
-        elif event["op"] == "upsert":
-            self._vectors[event["id"], event["ref"]] = as_vector(event["vector"])
-            sent = event["id"], State(event["ref"], event.get("person"), None)
-            until = self._last_erasure if refusal == "erased" else self.steps + 1
-            self._as_sent[sent] = max(until, self._as_sent.get(sent, 0))
+    def take_step(self, faces):
         now = {face_id: State.of(face) for face_id, face in faces.items()}
         for face_id in {face_id for face_id, _ in now.items() ^ self._now.items()}:
             if face_id in now:
@@ -57,7 +44,7 @@ class History:
             yield "a face is shown twice"
         for face_id in shown.keys() | (list(self._changes) if whole else ()):
             state, allowed = shown.get(face_id), self._states(face_id, first, last)
-            if state not in allowed and self._as_sent.get((face_id, state), 0) <= first:
+            if state not in allowed:
                 yield f"{face_id} is {state}, but from step {first} to {last} it was {allowed}"
         if known := [match for match in matches if (match.id, match.ref) in self._vectors]:
             true = np.linalg.norm([self._vectors[match.id, match.ref] - query for match in known], axis=1)

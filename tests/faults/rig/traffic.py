@@ -66,7 +66,7 @@ class Traffic:
         codes = []
         for event in events:
             codes.append("bad_field" if event == BAD else self.model.apply(_known_fields(event)))
-            self.history.take_step(event, codes[-1], self.model.faces)
+            self.history.take_step(self.model.faces)
         self.availability.note_write(self.history.steps)
         self._send(events, codes, partition, self.history.steps, **options)
         self._acknowledged_at.append((time.monotonic(), self.history.steps))
