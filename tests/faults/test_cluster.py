@@ -26,6 +26,18 @@ def test_one_node_loses_writes(fleet, fault):
         fault(fleet, node_without_the_head(fleet))
 
 
+def test_a_conflict_with_a_watch_that_has_ended_stays_refused_when_one_node_is_replayed(fleet):
+    traffic, ids = fleet.traffic, [f"f{number}" for number in range(12)]  # some on every node
+    traffic.write(*(traffic.upsert(face_id, "Once watched") for face_id in ids))
+    traffic.write({"op": "watch", "person": "Once watched", "watchlist": "banned"})
+    traffic.write(*(traffic.upsert(face_id) | {"replace": False} for face_id in ids))
+    traffic.write({"op": "unwatch", "person": "Once watched"})
+    fleet.verify()
+    faults.flush(fleet, node_without_the_head(fleet))
+    fleet.verify()
+    assert {traffic.model.faces[face_id].person for face_id in ids} == {"Once watched"}
+
+
 def test_a_node_fails_over_to_a_replica_that_missed_writes(fleet):
     with fleet.under_traffic():
         faults.roll_back(fleet, mark=fleet.redis.mark_for_failover)

@@ -64,7 +64,7 @@ class Feed:
     def take_over(self):
         """A new writer, which has read nothing."""
         self.writer = Writer(self.store, lambda: self.store.head().history, self, self)
-        self.intake = Intake(_SampledByHand(self), lambda: self.format_3_since, self.store.first_model)
+        self.intake = Intake(_SampledByHand(self), lambda: self.format_3_since, self.store.first_model, self.conflicts)
         self.known_ends = None  # what Kafka says of its ends, if not the truth
 
     def append(self, partition, op, **fields):
@@ -145,6 +145,9 @@ class Feed:
             _, partition, offset, _ = VERSION.unpack(refusal.version)
             assert (refusal.record.partition, refusal.record.offset) == (partition, offset)
             self.refusals[partition, offset] = refusal.error.code
+
+    def conflicts(self):
+        return {(*record, 0): self.time for record, code in self.refusals.items() if code == "conflict"}
 
     def has_confirmed(self):
         return True

@@ -57,7 +57,7 @@ def roles(gallery: str) -> dict[str, Role]:
         "monitor": role("monitor, which reads alerts and rejections", Acl("Read", [names.alerts, names.rejected])),
         "worker": role(
             "worker",
-            Acl("Read", [*consumed, names.alerts, names.settings, names.erasures]),  # the last for `doctor`
+            Acl("Read", [*consumed, names.alerts, names.rejected, names.settings, names.erasures]),
             Acl("Read", [names.group(topic) for topic in consumed], "group"),
             Acl("Describe", [FLEET_PREFIX], "group", prefixed=True),  # to take over from workers for a pattern
             Acl("Write", [names.rejected, names.alerts, names.erasures]),

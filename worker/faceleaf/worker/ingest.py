@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from functools import cache
+from itertools import chain
 from math import inf
 
 import numpy as np
@@ -10,8 +11,10 @@ from numpy.typing import NDArray
 
 from faceleaf.admin import continuity
 from faceleaf.admin.configuration import SettingsRecovery
-from faceleaf.kafka import Cluster, KafkaFailure, Record, erasures_topic, is_final
-from faceleaf.protocol.events import OPS
+from faceleaf.client.feeds import read_entry
+from faceleaf.errors import Conflict
+from faceleaf.kafka import Cluster, KafkaFailure, Record, erasures_topic, is_final, whole_topic
+from faceleaf.protocol.events import OPS, Rejection
 from faceleaf.store import rebuild_trigger, thumbnails
 from faceleaf.store.connect import REDIS_IS_FULL
 from faceleaf.store.records import key_of
@@ -21,7 +24,7 @@ from faceleaf.worker.gallery_state import GalleryState
 from faceleaf.worker.handler import IDLE_SECONDS, Handler
 from faceleaf.worker.periodic import Wake
 from faceleaf.writer import expiry
-from faceleaf.writer.intake import Intake
+from faceleaf.writer.intake import Conflicts, Intake
 from faceleaf.writer.lookahead import Lookahead
 from faceleaf.writer.merge import Merge
 from faceleaf.writer.recorder import Recorder
@@ -107,12 +110,22 @@ class EventHandler(Handler):
         self._writer = Writer(self._store, lambda: self._settings.head(self._store).history, recorder, self)
         format_3_since = cache(lambda: erasures_topic.format_3_since(self._cluster))
         merge = Merge(self._writer.positions, self._read_ends)
-        self._intake = Intake(merge, format_3_since, self._store.first_model)
+        self._intake = Intake(merge, format_3_since, self._store.first_model, cache(self._read_conflicts))
         self._ends_before_outage: object = self
         self._retry_at, self._is_check_wanted = -inf, True
         self._paused: set[int] = set()
         self._was_full = False  # when the writer last came to rest
         log.info("writing the gallery")
+
+    def _read_conflicts(self) -> Conflicts:
+        topic = self._cluster.topic(name := self._gallery.topics.rejected)
+        starts = self._cluster.starts(topic)
+        spans = {part: range(starts[part], end) for part, end in self._cluster.ends(topic).items()}
+        return {
+            (each.partition, each.offset, each.place): record.timestamp
+            for record in chain.from_iterable(whole_topic.read_spans(self._cluster, name, spans))
+            if (each := read_entry(record.value, Rejection)) and (each.code, each.topic) == (Conflict.code, self.topic)
+        }
 
     # Writing
 

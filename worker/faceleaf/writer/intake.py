@@ -21,6 +21,8 @@ from faceleaf.writer.merge import Merge, weight
 
 _MOST_BYTES = 2 * 2**20  # of records, so that long fields and pictures make no large commit
 
+Conflicts = Mapping[tuple[int, int, int], int]  # by an event's partition, offset and place: when it was last refused
+
 
 class VersionedEvent(Struct, gc=False):
     version: bytes
@@ -69,8 +71,15 @@ class DueEvents:
 class Intake:
     """Checks each record by the settings of its time, so that a replay gives the same gallery."""
 
-    def __init__(self, merge: Merge, format_3_since: Callable[[], float], first_model: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        merge: Merge,
+        format_3_since: Callable[[], float],
+        first_model: Callable[[str], str],
+        conflicts: Callable[[], Conflicts] = dict,
+    ) -> None:
         self.merge = merge
+        self._conflicts = conflicts
         self._format_3_since = format_3_since
         self._read_first_model = first_model
         self._first_model: str | None = None
@@ -86,8 +95,14 @@ class Intake:
             if len(events) >= 0.9 * page or size >= _MOST_BYTES:
                 break
         if any(state.positions != states[0].positions for state in states) or _is_inside_a_record(states[0]):
-            events = [each for each in events if _is_lacked(each, states)]
+            events = [each for each in events if _is_lacked(each, states) and not self._stays_refused(each)]
         return DueEvents(events, self.merge.positions(), self.merge.settled_ms)
+
+    def _stays_refused(self, each: VersionedEvent) -> bool:
+        """A repeat sees people's watches as they are now, so it could accept an upsert that one of them once barred."""
+        time_ms, partition, offset, place = VERSION.unpack(each.version)
+        # A refusal from before the event is of an earlier topic with the same name.
+        return each.is_repeat and bool(self._conflicts().get((partition, offset, place), 0) >= time_ms)
 
     def _checked(self, records: list[Record], settings: GallerySettings) -> list[VersionedEvent]:
         accepted, _, refused = check_records([record.value for record in records], settings)
