@@ -1,5 +1,7 @@
 """What a connection makes of a Redis that has failed over behind one address, or is full."""
 
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -66,3 +68,20 @@ def test_a_redis_with_no_room_for_a_batch_counts_as_full(server):
         assert safety.why_full(*safety.fullest(redis))
         redis.config_set("maxmemory", 200 << 20)
         assert not safety.why_full(*safety.fullest(redis))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is capped only on Linux")
+def test_a_reply_that_this_process_has_no_room_for_is_not_blamed_on_redis():
+    program = """
+import hiredis, redis
+from faceleaf.store.connect import redis_errors
+from faceleaf.worker.rebuild import memory
+
+reader, reply = hiredis.Reader(protocolError=redis.InvalidResponse), b"+" * 2**26
+memory.cap(2**24)
+with redis_errors():
+    reader.feed(reply)
+    reader.gets()
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert ended.stderr.splitlines()[-1] == "MemoryError"

@@ -48,6 +48,8 @@ def redis_errors() -> Iterator[None]:
             "Redis answers as a replica: it is failing over, or else FACELEAF_REDIS must name the primary"
         ) from None
     except (RedisError, RedisClusterException) as error:
+        if str(error) == "Out of memory":  # hiredis's words when this process, not Redis, has no room for a reply
+            raise MemoryError from None
         raise Unavailable(f"Redis failed: {error}") from None
 
 
