@@ -26,7 +26,7 @@ ROUNDING = 1e-5  # a face this near the threshold may fall on either side
 SIGHTING_EVERY = 0.1
 ARRAY = 500
 OUTAGE_SECONDS = 15
-CHANGES, RULE_SECONDS = 8, 0.6
+CHANGES, RULE_SECONDS = 12, 0.6
 
 
 def send_all(gallery, topic, messages, size):
@@ -144,31 +144,23 @@ def delays_under_rules(new_gallery, faces):
 
 
 def rule_changes(new_gallery, sites):
-    """Two workers serve `sites` galleries. Each gets one stranger soon after each change of a rule."""
-    with new_gallery(f"of{sites}-0").create(128, partitions=2, max_distance=0.1) as gallery:
+    """A stranger comes soon after each change of a rule, to a worker that is not the gallery's writer."""
+    with new_gallery(f"of{sites}-0").create(128, max_distance=0.1) as gallery:
         for number in range(1, sites):
             other = new_gallery(f"of{sites}-{number}")
             other.cluster, other.redis = gallery.cluster.for_gallery(other.name), gallery.redis
-            other.create(128, partitions=2)
-        workers = [gallery.serve(role, "--galleries", f"of{sites}-*") for role in ("all", "search")]
+            other.create(128, partitions=1)
+        for role in ("ingest", "search"):
+            gallery.serve(role, "--galleries", f"of{sites}-*")
         client, rng = gallery.client(timeout=LONG), np.random.default_rng(0)
-
-        def sight_on_both(name):
-            for partition in range(2):
-                sighting = {"id": name, "vector": rng.standard_normal(128, np.float32).tobytes(), "camera": name}
-                gallery.send(sighting, partition, gallery.topics.sightings)
-
-        while not all(worker.metric("faceleaf_sightings_total") for worker in workers):  # until each has a partition
-            sight_on_both("unruled")
-            time.sleep(1)
         for name in map(str, range(CHANGES)):
             time.sleep(rng.uniform(1, 3))
             rules.add(gallery.cluster, gallery.store(), {"name": "new", "unknown_to": ["staff"], "cameras": [name]})
             time.sleep(RULE_SECONDS)
-            sight_on_both(name)
+            client.sight(name, rng.standard_normal(128, np.float32), camera=name)
         time.sleep(3)
         followed = {alert.alert_id for alert in client.alerts(since=0, seconds=0)}
-    return [sites, f"{len(followed)} of {2 * CHANGES}"]
+    return [sites, f"{len(followed)} of {CHANGES}"]
 
 
 def main():
