@@ -23,7 +23,7 @@ class RequestHandler(Handler):
     """Answers one gallery's requests. Each record becomes a `Job`, which `poll` takes to its reply."""
 
     # A flood comes in small pieces, so that other galleries' requests are fetched between them.
-    fetch_bytes, partition_bytes = 2 * 2**20, 128 * 1024
+    fetch_bytes, partition_bytes = 2 * 2**20, 32 * 1024
 
     def __init__(
         self, cluster: Cluster, gallery: GalleryState, standby: Standby, answerer: Answerer, executor: Executor
