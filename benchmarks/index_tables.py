@@ -39,18 +39,9 @@ def rivals(result, mode):
     return [point for point in points if point["recall"] >= result["target"] - 0.001]
 
 
-def ms_at(result, family, mode, recall):
-    """Interpolated along the family's curve. Past its end, the last point stands, which favours the peer."""
-    points = sorted(curve(result, family, mode).values(), key=lambda point: point["recall"])
-    along = nines([point["recall"] for point in points])
-    return float(np.exp(np.interp(nines(recall), along, np.log([point["ms"] for point in points]))))
-
-
 def headline_row(result, mode):
     ours, peers = at_target(result, FACELEAF, mode), rivals(result, mode)
     best = min(peers, key=lambda point: point["ms"])
-    equal = min(ms_at(result, point["family"], mode, ours["recall"]) for point in peers)
-    has_curve = len(curve(result, best["family"], mode)) > 1
     short = ours["recall"] < result["target"]
     return [
         result["label"],
@@ -61,14 +52,13 @@ def headline_row(result, mode):
         best["ms"],
         f"{best['recall']:.4f}",
         f"**{ratio(best['ms'] / ours['ms'])}**",
-        ratio(equal / ours["ms"]) if has_curve else None,
         ratio(at_target(result, Exact.family, mode)["ms"] / ours["ms"]),
     ]
 
 
 def headline(results):
     headers = ["Workload", "Batch", "Faceleaf, ms", "Recall", "Best peer", "Peer, ms", "Recall"]
-    headers += ["Speed-up", "At equal recall", "Over exact search"]
+    headers += ["Speed-up", "Over exact search"]
     rows = [headline_row(result, mode) for result in results for mode in BATCHES]
     absent = [f"`{name}`" for name in TARGETS if name not in {result["name"] for result in results}]
     note = f"Not measured: {', '.join(absent)}. " if absent else ""
