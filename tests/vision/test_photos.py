@@ -107,6 +107,7 @@ def png(image):
         (lambda: png(Image.new("RGB", (300, 200), "green")), "no face"),
         (lambda: png(Image.new("RGB", (1, 1))), "no face"),
         (lambda: png(Image.new("RGB", (5000, 1))), "no face"),
+        (lambda: png(Image.new("RGB", (2, 50_000))), "no face"),
     ],
 )
 def test_a_useless_photo_is_named_with_the_cause(content, cause, models, tmp_path):

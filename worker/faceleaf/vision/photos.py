@@ -53,11 +53,10 @@ def open_photo(path: Path, longest: int = _LONGEST_SIDE) -> Photo:
         # Pillow warns of flaws in metadata, which do the picture no harm.
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
             full_side = max(image.size)
-            shrink = max(1, full_side / longest)
-            image.draft(None, (max(1, int(image.width / shrink)), max(1, int(image.height / shrink))))
+            image.draft(None, _fitted(image.size, longest))
             ImageOps.exif_transpose(image, in_place=True)
             colour = _as_rgb(image)
-            colour.thumbnail((longest, longest))
+            colour = colour.resize(_fitted(colour.size, longest), reducing_gap=2)
             return Photo(np.ascontiguousarray(np.asarray(colour)[..., ::-1]), max(colour.size) / full_side)
     except Image.DecompressionBombError:
         raise TooLarge(f"{path}: the photo is over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
@@ -72,6 +71,13 @@ def photo_id(path: Path) -> str:
     """From the content alone, so that a copied, moved or renamed photo is the same photo."""
     with path.open("rb") as file:
         return f"photo-{hashlib.file_digest(file, 'sha256').hexdigest()[:24]}"
+
+
+def _fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:
+    """No side is left empty, as Pillow's `thumbnail` leaves that of a thin strip."""
+    shrink = max(1, max(size) / longest)
+    width, height = (max(1, round(side / shrink)) for side in size)
+    return width, height
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
