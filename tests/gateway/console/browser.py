@@ -65,10 +65,14 @@ class Desk:
         self.page.goto(f"{self.url}/#/{self.gallery}/{screen}?{urlencode(query)}")
 
     def go(self, entry):
+        """Returns once the last screen is gone, since the next may have controls with the same labels."""
+        last = self.main.locator("> .screen").element_handle()
         self.menu.get_by_role("link", name=entry).click()
+        self.page.wait_for_function("screen => !screen.isConnected", arg=last)
 
     def tab(self, label):
-        self.main.locator(".tabs").get_by_role("link", name=label).click()
+        (tab := self.main.locator(".tabs").get_by_role("link", name=label)).click()
+        expect(tab).to_have_attribute("aria-current", "true")
 
     def filter(self, **values):
         """An underscore in a label stands for a space."""
