@@ -331,6 +331,36 @@ def test_added_partitions_and_topics_are_read(settings, cluster, producer, new_t
             assert (len(member.values), member.revoked) == (3, [])
 
 
+@pytest.mark.parametrize("partitions_left", [0, 1])
+def test_a_deleted_topic_does_not_end_a_membership(partitions_left, settings, cluster, new_topic, monkeypatch):
+    monkeypatch.setattr(timeouts, "METADATA_AGE", 0.5)
+    kept, deleted, group = new_topic(), new_topic(), secrets.token_hex(4)
+    with ExitStack() as stack:
+        if not partitions_left:
+            other = Member(stack, settings, group, [kept])
+            wait_for(lambda: other.consumer.partitions)
+        member = stack.enter_context(join_group(settings, group, [kept, deleted], lambda _: {}, fetch_wait=0.05))
+        wait_for(lambda: member.poll(0.05) or len(member.partitions) == partitions_left + 1, every=0)
+        cluster.delete_topics([deleted])
+
+        def has_let_go():
+            member.poll(0.001)
+            assert member.joined
+            return len(member.partitions) == partitions_left
+
+        wait_for(has_let_go, every=0)
+
+
+def test_a_member_that_stopped_polling_knows_that_it_is_out(settings, cluster, new_topic, monkeypatch):
+    monkeypatch.setattr(timeouts, "MAX_POLL_INTERVAL", 0)
+    settings, group, joined = settings.model_copy(update={"kafka_session_timeout": 6}), secrets.token_hex(4), []
+    with join_group(settings, group, [new_topic()], lambda _: {}, lambda _: joined.append(member.joined)) as member:
+        wait_for(lambda: member.poll(0.05) or member.joined, every=0)
+        wait_for(lambda: cluster.group_members(group) == 0)
+        wait_for(lambda: member.poll(0.05) or joined, every=0)
+        assert joined[0] is False
+
+
 def test_a_member_starts_where_it_says_and_commits(settings, cluster, producer, new_topic):
     topic, group = new_topic(), secrets.token_hex(4)
     for value in b"a", b"b":

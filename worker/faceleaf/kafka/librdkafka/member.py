@@ -75,7 +75,8 @@ class LibrdkafkaMember(LibrdkafkaConsumer, GroupMember):
         self._forget(client, revoked)
 
     def _lost(self, client: Any, partitions: list[Any]) -> None:
-        self.joined = False
+        """A deleted topic's partitions count as lost too. Only a member that is out of the group has no id."""
+        self.joined = self.joined and bool(client.memberid())
         self._revoked(client, partitions)
 
 
