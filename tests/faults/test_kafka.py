@@ -93,7 +93,7 @@ def test_a_broker_that_lost_its_tail_and_reused_the_offsets_stops_workers_until_
     traffic.write({"op": "delete", "id": "f1"})
     assert (0, applied - 1) in traffic.after
     traffic.write(traffic.upsert("f2"))
-    for worker in [fleet.serve(role) for role in fleet.roles]:
+    for worker in [*map(fleet.serve, fleet.roles), *fleet.other_slices.values()]:
         assert_stops_loudly(worker, "has lost records of partition 0")
 
     gallery.run("reattach", "--yes")
